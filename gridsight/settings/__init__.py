@@ -1,0 +1,1 @@
+"""Strict settings, and readers of other products' files."""

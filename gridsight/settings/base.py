@@ -1,0 +1,41 @@
+"""The strict base of all settings."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from typing_extensions import Self
+
+from gridsight.core.errors import SettingsError
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key '{key}' ({hint})")
+        return values
+
+    @classmethod
+    def parse(cls, values: Any, origin: str = "settings") -> Self:
+        """Validate, with errors that name `origin` and the key. Values are left out: they may be secret."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [
+                ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].replace("Value error, ", "")]))
+                for e in error.errors()
+            ]
+            raise SettingsError(f"{origin}: {'; '.join(problems)}") from None
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, as against left at their defaults."""
+        return self.model_dump(exclude_unset=True)

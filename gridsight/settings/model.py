@@ -1,0 +1,136 @@
+"""How one model is loaded, fed and read. `config/gridsight.yaml` explains each key."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, Dict, List, Literal, Optional, Sequence, Union
+
+from pydantic import Field, field_validator
+
+from gridsight.core.errors import SettingsError
+from gridsight.settings.base import Strict
+
+Backend = Literal["auto", "tensorrt", "cpu"]
+Precision = Literal["fp32", "fp16", "int8"]
+Resize = Literal["stretch", "letterbox", "letterbox-center"]
+Filter = Literal["lanczos", "bilinear", "nearest"]
+Clustering = Literal[
+    "nms",
+    "dbscan",
+    "hybrid",
+    "deepstream-nms",
+    "deepstream-dbscan",
+    "deepstream-hybrid",
+    "group-rectangles",
+    "none",
+]
+
+
+class ClassRules(Strict):
+    """How one class's cells become boxes."""
+
+    enabled: bool = True
+    threshold: float = Field(default=0.1, ge=0)
+    clustering: Clustering = "dbscan"
+    # Cells vote when their coverage is above this (TAO's methods), or at least this (the others).
+    coverage_threshold: float = Field(default=0.005, ge=0)
+    nms_iou: float = Field(default=0.5, ge=0, le=1)
+    eps: float = Field(default=0.3, ge=0)
+    # TAO: the summed coverage round a core cell. DeepStream: minBoxes. group-rectangles: group-threshold.
+    min_samples: float = Field(default=1, ge=0)
+    min_coverage_sum: float = Field(default=0.9, ge=0)
+    # In pixels of the network's input.
+    min_cluster_height: float = Field(default=4, ge=0)
+    top_k: Optional[int] = Field(default=None, ge=0)
+    # In pixels of the picture.
+    min_width: float = Field(default=0, ge=0)
+    min_height: float = Field(default=0, ge=0)
+    max_width: Optional[float] = Field(default=None, gt=0)
+    max_height: Optional[float] = Field(default=None, gt=0)
+    roi_top: float = Field(default=0, ge=0)
+    roi_bottom: float = Field(default=0, ge=0)
+
+
+class TensorNames(Strict):
+    input: Optional[str] = None
+    coverage: Optional[str] = None
+    boxes: Optional[str] = None
+
+
+class ModelSettings(ClassRules):
+    """The rules that it inherits apply to every class, unless `classes` overrides them."""
+
+    model: Optional[str] = None
+    name: Optional[str] = Field(default=None, pattern=r"^[\w][\w.\-]*$")
+    config: Optional[Path] = None
+    labels: Union[List[str], Path, None] = None
+    tensors: TensorNames = TensorNames()
+
+    backend: Backend = "auto"
+    precision: Precision = "fp16"
+    calibration: Optional[Path] = None
+    device: List[str] = Field(default=["gpu"], min_length=1)
+    max_batch: Optional[int] = Field(default=None, ge=1, le=256)
+    workspace_mb: Optional[int] = Field(default=None, ge=16)
+    plugins: List[Path] = []
+
+    resize: Resize = "stretch"
+    filter: Filter = "lanczos"
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    scale: float = Field(default=1 / 255, gt=0)
+    mean: List[float] = Field(default=[0.0], min_length=1, max_length=3)
+
+    box_coding: Literal["detectnet_v2", "digits"] = "detectnet_v2"
+    box_scale: float = Field(default=35.0, gt=0)
+    box_offset: float = 0.5
+    classes: Dict[Union[int, str], ClassRules] = {}
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _split_devices(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else value
+
+    @field_validator("device")
+    @classmethod
+    def _known_devices(cls, devices: list[str]) -> list[str]:
+        devices = [device.strip().lower() for device in devices]
+        for device in devices:
+            if not re.fullmatch(r"gpu\d*|dla\d+", device):
+                raise ValueError(f"'{device}' is not a device; use gpu, gpu1, dla0 or dla1")
+        return devices
+
+    def over(self, base: ModelSettings) -> ModelSettings:
+        """These settings where they were given, else `base`'s. A rule for all classes beats base's per class."""
+        given = self.given()
+        classes = {
+            key: {rule: value for rule, value in rules.given().items() if rule not in given}
+            for key, rules in base.classes.items()
+        }
+        for key, rules in self.classes.items():
+            classes[key] = {**classes.pop(key, {}), **rules.given()}
+        return ModelSettings.parse({**base.given(), **given, "classes": classes})
+
+    def rules(self, labels: Sequence[str]) -> list[ClassRules]:
+        """The rules in force, by class id."""
+        shared = {key: value for key, value in self.given().items() if key in ClassRules.model_fields}
+        merged = [dict(shared) for _ in labels]
+        for key, rules in self.classes.items():
+            merged[_class_id(key, labels)].update(rules.given())
+        return [ClassRules.parse(values) for values in merged]
+
+
+def _class_id(key: int | str, labels: Sequence[str]) -> int:
+    # NVIDIA's own files disagree on letter case.
+    names = [label.casefold() for label in labels]
+    if isinstance(key, str) and key.casefold() in names:
+        return names.index(key.casefold())
+    if str(key).isdecimal() and int(key) < len(labels):
+        return int(key)
+    known = ", ".join(f"{index} ({label})" for index, label in enumerate(labels))
+    raise SettingsError(f"classes: the model has no class '{key}'; it has {known}")
