@@ -1,0 +1,1 @@
+"""The CUDA context, device memory and kernel compilation."""
