@@ -1,0 +1,8 @@
+"""DetectNet_v2 detection for photos and cameras."""
+
+from gridsight.core.detections import Detections
+from gridsight.core.errors import GridsightError
+from gridsight.core.frame import Frame
+from gridsight.pipeline.detector import Detector
+
+__all__ = ["Detections", "Detector", "Frame", "GridsightError"]

@@ -1,0 +1,73 @@
+"""The CPU backend: ONNX Runtime between the kernels' NumPy twins."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Sequence
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from gridsight.core.errors import ModelError, SettingsError
+from gridsight.core.job import Job
+from gridsight.engines.lane import Lane, Recipe
+from gridsight.engines.model_file import ModelFile, onnx_tensors
+from gridsight.kernels.cluster import Rows, cluster
+from gridsight.kernels.preprocess import preprocess
+
+# One lane resizes or clusters while the other is in the network.
+_LANES = 2
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def open_session(graph: onnx.ModelProto) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    # Spinning between layers would take the cores from decoding and resizing.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 3
+    try:
+        return onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise ModelError(f"ONNX Runtime cannot load the model: {error}") from None
+
+
+def open_lanes(model: ModelFile) -> list[Lane]:
+    if model.graph is None:
+        raise ModelError(f"{model.path} is a TensorRT engine, which needs a GPU; on the CPU use the ONNX file")
+    if model.settings.device != ["gpu"]:
+        raise SettingsError(f"device {','.join(model.settings.device)} needs the tensorrt backend and that hardware")
+    recipe = Recipe.of(model, onnx_tensors(model.graph))
+    session = open_session(model.graph)
+    return [CpuLane(session, recipe) for _ in range(_LANES)]
+
+
+class CpuLane:
+    device = "cpu"
+
+    def __init__(self, session: Any, recipe: Recipe) -> None:
+        self._session, self.recipe = session, recipe
+        self.precision = "fp16" if recipe.layout.input.dtype == "float16" else "fp32"
+        # On a CPU a batch is no faster than its frames, and each would wait for all the others.
+        self.max_batch = max(recipe.layout.input.shape[0], 1)
+
+    def detect(self, jobs: Sequence[Job]) -> Rows:
+        coverage, boxes = self.infer(preprocess(jobs, self.recipe.input))
+        return cluster(coverage, boxes, self.recipe.grid, self.recipe.methods, [job.threshold for job in jobs])
+
+    def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        layout, count = self.recipe.layout, len(batch)
+        if count < self.max_batch:
+            batch = np.resize(batch, (self.max_batch, *batch.shape[1:]))
+        inputs = {layout.input.name: batch.astype(layout.input.dtype, copy=False)}
+        coverage, boxes = self._session.run([layout.coverage.name, layout.boxes.name], inputs)
+        return coverage[:count], boxes[:count]
+
+    def close(self) -> None:
+        self._session = None

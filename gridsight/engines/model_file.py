@@ -1,0 +1,109 @@
+"""Reads a model file, and the settings and labels that come with it."""
+
+from __future__ import annotations
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from gridsight.core.errors import ModelError, SettingsError
+from gridsight.core.layout import Tensor
+from gridsight.settings.labels import read_labels
+from gridsight.settings.model import ClassRules, ModelSettings
+from gridsight.settings.resolve import resolve
+
+log = logging.getLogger(__name__)
+
+SETTINGS_METADATA_KEY = "gridsight"
+"""ONNX metadata: a JSON object with the model's labels and recommended settings."""
+# A model may say how it is fed and read, but not name files or code to load.
+_EMBEDDABLE = {
+    *ClassRules.model_fields,
+    *("labels", "tensors", "classes", "resize", "filter", "channel_order", "scale", "mean"),
+    *("box_coding", "box_scale", "box_offset"),
+}
+_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+_ENGINE_MAGIC = (b"ptrt", b"ftrt")
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    settings: ModelSettings
+    """The user's, over the model's own."""
+    graph: onnx.ModelProto | None
+    """None for a serialized TensorRT engine."""
+
+    def labels(self, classes: int) -> tuple[str, ...]:
+        given = self.settings.labels
+        if given is None:
+            return self._labels_beside(classes) or tuple(f"class{index}" for index in range(classes))
+        labels = read_labels(given) if isinstance(given, Path) else given
+        if len(labels) != classes:
+            raise SettingsError(f"{self.path.name} has {classes} class(es), but the labels are {labels}")
+        return tuple(labels)
+
+    def _labels_beside(self, classes: int) -> tuple[str, ...]:
+        """NVIDIA ships a label file beside each model. Take it when no other could be meant."""
+        files = [path for path in self.path.parent.iterdir() if path.match("*[lL][aA][bB][eE][lL]*.[tT][xX][tT]")]
+        labels = read_labels(files[0]) if len(files) == 1 else []
+        if len(labels) != classes:
+            return ()
+        log.info("labels from %s: %s", files[0], ", ".join(labels))
+        return tuple(labels)
+
+
+def open_model(settings: ModelSettings) -> ModelFile:
+    settings = resolve(settings)
+    path = Path(str(settings.model))
+    try:
+        with path.open("rb") as file:
+            if file.read(4) in _ENGINE_MAGIC or path.suffix.lower() in _ENGINE_SUFFIXES:
+                return ModelFile(path, settings, None)
+        graph = read_onnx(path)
+    except OSError as error:
+        raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
+    return ModelFile(path, settings.over(_embedded_settings(graph, path)), graph)
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    try:
+        graph = onnx.load(str(path), format="protobuf")
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"{path} is not a whole ONNX file or a TensorRT engine ({error}); get it again") from None
+    if not graph.graph.output:
+        raise ModelError(f"{path} holds no network: it is empty, cut short or not an ONNX file")
+    return graph
+
+
+def onnx_tensors(graph: onnx.ModelProto) -> list[Tensor]:
+    """Inputs and outputs, with the shapes that the file states or implies."""
+    network = onnx.shape_inference.infer_shapes(graph).graph
+    weights = {initializer.name for initializer in network.initializer}
+    return [
+        Tensor(
+            value.name,
+            tuple(max(size.dim_value, 0) or -1 for size in value.type.tensor_type.shape.dim),
+            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT).name,
+            is_input,
+        )
+        for values, is_input in ((network.input, True), (network.output, False))
+        for value in values
+        if value.name not in weights
+    ]
+
+
+def _embedded_settings(graph: onnx.ModelProto, path: Path) -> ModelSettings:
+    text = {entry.key: entry.value for entry in graph.metadata_props}.get(SETTINGS_METADATA_KEY, "{}")
+    origin = f"the '{SETTINGS_METADATA_KEY}' metadata of {path}"
+    try:
+        settings = ModelSettings.parse(json.loads(text), origin)
+    except json.JSONDecodeError as error:
+        raise ModelError(f"{origin} is not JSON: {error}") from None
+    if settings.model_fields_set - _EMBEDDABLE or isinstance(settings.labels, Path):
+        raise ModelError(f"{origin} may only hold a list of labels and preprocessing and clustering settings")
+    return settings

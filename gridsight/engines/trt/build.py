@@ -1,0 +1,84 @@
+"""Builds a TensorRT engine from an ONNX graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from gridsight.core.errors import ModelError, SettingsError
+from gridsight.engines.trt import api
+from gridsight.gpu.device import Gpu
+from gridsight.settings.model import ModelSettings, Precision
+
+_MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """All that shapes an engine, besides the graph and the machine. Its repr is part of the cache's key."""
+
+    precision: Precision
+    max_batch: int
+    workspace: int
+    half_input: bool = False
+    """Let an FP16 engine take FP16 input, which halves what preprocessing writes."""
+
+    @classmethod
+    def of(cls, settings: ModelSettings, gpu: Gpu) -> BuildOptions:
+        # A frame for every two multiprocessors keeps PeopleNet's batch near 50 ms or under: 3 on a Xavier NX.
+        max_batch = settings.max_batch or min(max(gpu.multiprocessors // 2, 1), 16)
+        # A Jetson's GPU memory is the system's. Whole steps keep the key stable when the total shifts a little.
+        share = min(gpu.memory // (16 if gpu.integrated else 4), 4096 * _MIB)
+        workspace = (settings.workspace_mb or max(share // _MIB // 128, 1) * 128) * _MIB
+        return cls(settings.precision, max_batch, workspace, half_input=True)
+
+
+def build_plan(graph: onnx.ModelProto, options: BuildOptions, timings: bytes = b"") -> tuple[bytes, bytes]:
+    """The serialized engine, and the timing cache after the build. Call it inside `gpu.current()`."""
+    if options.precision == "int8":
+        raise SettingsError("INT8 engines cannot be built yet; use fp16, or pass an engine built by trtexec")
+    trt = api.tensorrt()
+    builder = trt.Builder(api.logger())
+    network = builder.create_network(api.network_flags())
+    parser = trt.OnnxParser(network, api.logger())
+    if options.precision == "fp16" and api.is_strongly_typed():
+        graph = api.graph_in_fp16(graph)
+    if not parser.parse(graph.SerializeToString()):
+        problems = "; ".join(parser.get_error(i).desc() for i in range(parser.num_errors))
+        raise ModelError(f"TensorRT {trt.__version__} cannot read the network: {problems}")
+    inputs = [network.get_input(i) for i in range(network.num_inputs)]
+
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace)
+    api.drop_library_tactics(config)
+    if options.precision == "fp32":
+        config.clear_flag(trt.BuilderFlag.TF32)
+    elif not api.is_strongly_typed():
+        config.set_flag(trt.BuilderFlag.FP16)
+        for tensor in inputs if options.half_input else ():
+            tensor.dtype = trt.float16
+    _add_batch_profile(builder, config, inputs, options.max_batch)
+    cache = config.create_timing_cache(timings)
+    if cache is None or not config.set_timing_cache(cache, False):
+        cache = config.create_timing_cache(b"")
+        config.set_timing_cache(cache, False)
+
+    api.take_error()
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise ModelError(
+            f"TensorRT could not build the engine: {api.take_error()}. If memory is short, lower max_batch"
+        )
+    return bytes(plan), bytes(config.get_timing_cache().serialize())
+
+
+def _add_batch_profile(builder: Any, config: Any, inputs: list[Any], max_batch: int) -> None:
+    dynamic = [tensor for tensor in inputs if tensor.shape[0] < 0]
+    if dynamic:
+        profile = builder.create_optimization_profile()
+        for tensor in dynamic:
+            shape = tuple(tensor.shape)[1:]
+            profile.set_shape(tensor.name, (1, *shape), (max_batch, *shape), (max_batch, *shape))
+        config.add_optimization_profile(profile)

@@ -1,0 +1,1 @@
+"""Photos and video: decoding, drawing and encoding."""

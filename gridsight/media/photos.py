@@ -1,0 +1,113 @@
+"""Photo files to frames."""
+
+from __future__ import annotations
+
+import io
+import struct
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Iterator
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from gridsight.core.errors import InputError, TooLargeError
+from gridsight.core.frame import MAX_PIXELS, Frame, check_size
+
+PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+# EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
+_ORIENTATIONS = {
+    2: (True, 0),
+    3: (False, 180),
+    4: (True, 180),
+    5: (True, 270),
+    6: (False, 90),
+    7: (True, 90),
+    8: (False, 270),
+}
+
+
+class Photo:
+    """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
+
+    def __init__(self, data: bytes) -> None:
+        if not data:
+            raise InputError("the image is empty (0 bytes)")
+        self.data = data
+        with _explained(data):
+            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        self.stored_width, self.stored_height = self._image.size
+        check_size(self.stored_width, self.stored_height)
+        self.is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
+        self.is_progressive = bool(self._image.info.get("progressive"))
+
+    @classmethod
+    def read(cls, path: Path) -> Photo:
+        try:
+            return cls(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+    @property
+    def decoding_bytes(self) -> int:
+        """About the most memory that `decode` needs at one time."""
+        per_pixel = 3 if self.is_plain_jpeg and not self.is_progressive else 12
+        return per_pixel * self.stored_width * self.stored_height
+
+    @property
+    def orientation(self) -> tuple[bool, int]:
+        """Whether the stored pixels are mirrored, and the clockwise turn that then makes them upright."""
+        if self.is_plain_jpeg and "exif" not in self._image.info:
+            return False, 0
+        try:
+            return _ORIENTATIONS.get(self._image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
+        except (SyntaxError, struct.error):  # viewers show a photo with damaged EXIF as it is stored
+            return False, 0
+
+    def decode(self) -> Frame:
+        """Once only. Alpha is dropped, and of several pages the first is taken."""
+        with _explained(self.data), self._image:
+            frame = self._decode_jpeg() if self.is_plain_jpeg else self._decode_other()
+            # After decoding: Pillow turns a TIFF itself and removes the tag, and a PNG's tag may come last.
+            mirrored, rotation = self.orientation
+            self._image.close()
+        pixels: Any = (cv2.flip(frame.host_planes()[0], 1),) if mirrored else frame.pixels
+        return replace(frame, pixels=pixels, rotation=rotation) if mirrored or rotation else frame
+
+    def _decode_jpeg(self) -> Frame:
+        """Pillow's way to an array holds the interpreter lock for milliseconds; OpenCV's does not."""
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        # Where OpenCV gives up, Pillow says why.
+        return self._decode_other() if pixels is None else Frame.from_array(pixels)
+
+    def _decode_other(self) -> Frame:
+        image = self._image
+        if image.mode.startswith("I") or image.mode == "F":
+            pixels = np.asarray(image)
+            if image.mode == "F" or pixels.min() < 0 or pixels.max() > 0xFFFF:
+                raise InputError("the image has 32-bit, signed or floating-point samples; save it with 8 or 16 bits")
+            return Frame.from_array((pixels >> 8).astype(np.uint8))
+        image.info.pop("transparency", None)
+        return Frame.from_array(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")), "rgb")
+
+
+@contextmanager
+def _explained(data: bytes) -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise InputError(
+            "the data is not a JPEG, PNG, WebP, BMP or TIFF image, or its header is damaged; "
+            f"it starts with {data[:12]!r}"
+        ) from None
+    except Image.DecompressionBombError:
+        raise TooLargeError(
+            f"the picture is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+        ) from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's readers raise nearly any type on damaged files
+        raise InputError(f"the image is truncated or damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Batching and camera supervision, shared by `serve` and `detect`."""

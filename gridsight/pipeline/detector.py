@@ -1,0 +1,141 @@
+"""The Python API, which the CLI and the service use too."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Iterable, Iterator, NamedTuple, Union, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridsight.core.detections import Detections
+from gridsight.core.errors import GridsightError, InputError
+from gridsight.core.frame import Frame
+from gridsight.core.job import Job
+from gridsight.engines.cpu import usable_cores
+from gridsight.engines.model import Model
+from gridsight.media.photos import Photo
+from gridsight.pipeline.batcher import Batcher
+from gridsight.settings.model import ModelSettings
+
+Picture = Union[Frame, Photo, NDArray[Any], bytes, str, "os.PathLike[str]"]
+
+# How much decoded picture `map` may have under way.
+_READ_AHEAD_BYTES = 512 << 20
+
+
+class Result(NamedTuple):
+    frame: Frame
+    detections: Detections
+
+
+class Detector:
+    """Finds objects in pictures. It may be shared by threads.
+
+    `model` is a name or a path; `options` are the model's keys of the settings file.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | ModelSettings | None = None, **options: Any) -> None:
+        if isinstance(model, ModelSettings):
+            settings = ModelSettings.parse(options).over(model)
+        else:
+            settings = ModelSettings.parse({**options, "model": os.fspath(model)} if model else options)
+        self.model = Model(settings)
+        self.batcher = Batcher(self.model)
+        self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="photo-decoder")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.model.labels
+
+    @overload
+    def __call__(self, pictures: Picture, threshold: float | None = None) -> Detections: ...
+
+    @overload
+    def __call__(self, pictures: list[Any] | tuple[Any, ...], threshold: float | None = None) -> list[Detections]: ...
+
+    def __call__(self, pictures: Any, threshold: float | None = None) -> Detections | list[Detections]:
+        """A frame, a BGR or grey array, a photo's path or bytes; or a list of these, which runs in batches."""
+        if isinstance(pictures, (list, tuple)):
+            return [future.result().detections for future in self.map(pictures, threshold)]
+        picture = _open(pictures)
+        return self.model.detect([Job(picture.decode() if isinstance(picture, Photo) else picture, threshold)])[0]
+
+    def map(self, pictures: Iterable[Picture], threshold: float | None = None) -> Iterator[Future[Result]]:
+        """A future for each picture, in order, with a few batches under way. A bad picture fails only its own."""
+        depth = max((self.model.lane_count + 1) * self.model.max_batch, usable_cores() + 1)
+        under_way: deque[tuple[Future[Result], int]] = deque()
+        held = 0
+        try:
+            for item in pictures:
+                try:
+                    picture = _open(item)
+                    size = picture.decoding_bytes if isinstance(picture, Photo) else 0
+                    future = self.submit(picture, threshold)
+                except InputError as error:
+                    future, size = Future(), 0
+                    future.set_exception(error)
+                under_way.append((future, size))
+                held += size
+                while under_way and (len(under_way) > depth or held > _READ_AHEAD_BYTES or under_way[0][0].done()):
+                    future, size = under_way.popleft()
+                    held -= size
+                    yield future
+        except GridsightError:
+            # A video that breaks off keeps the results up to the break.
+            yield from (future for future, _ in under_way)
+            raise
+        yield from (future for future, _ in under_way)
+
+    def submit(self, picture: Frame | Photo, threshold: float | None = None) -> Future[Result]:
+        """Returns at once. The caller bounds how much it submits."""
+        result: Future[Result] = Future()
+        if isinstance(picture, Photo):
+            self._decoders.submit(self._start, picture, threshold, result)
+        else:
+            self._start(picture, threshold, result)
+        return result
+
+    def close(self) -> None:
+        """Finishes the accepted work, then frees the model."""
+        self._decoders.shutdown()
+        self.batcher.close()
+        self.model.close()
+
+    def __enter__(self) -> Detector:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, picture: Frame | Photo, threshold: float | None, result: Future[Result]) -> None:
+        def finish(detected: Future[Detections]) -> None:
+            error = detected.exception()
+            if error:
+                result.set_exception(error)
+            else:
+                result.set_result(Result(frame, detected.result()))
+
+        if result.set_running_or_notify_cancel():
+            try:
+                frame = picture.decode() if isinstance(picture, Photo) else picture
+                self.batcher.submit(Job(frame, threshold)).add_done_callback(finish)
+            except Exception as error:
+                result.set_exception(error)
+
+
+def _open(picture: Picture) -> Frame | Photo:
+    if isinstance(picture, (Frame, Photo)):
+        return picture
+    if isinstance(picture, np.ndarray):
+        return Frame.from_array(picture)
+    if isinstance(picture, (bytes, bytearray, memoryview)):
+        return Photo(bytes(picture))
+    if isinstance(picture, (str, os.PathLike)):
+        return Photo.read(Path(picture))
+    raise InputError(
+        f"a picture is a Frame, a BGR array, a path or an image file's bytes, not {type(picture).__name__}"
+    )
