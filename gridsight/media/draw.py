@@ -1,0 +1,82 @@
+"""Boxes and labels on a picture."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Tuple
+
+import cv2
+import numpy as np
+
+from gridsight.core.detections import Detections
+from gridsight.core.frame import Frame, Pixels
+from gridsight.media.fonts import render_text
+
+Color = Tuple[int, int, int]
+# Blue, green, red, by class id. All are light enough for black text.
+PALETTE: tuple[Color, ...] = (
+    (128, 222, 74),
+    (36, 191, 251),
+    (248, 189, 56),
+    (182, 114, 244),
+    (250, 139, 167),
+    (60, 146, 251),
+    (212, 234, 94),
+    (113, 113, 248),
+)
+_LONGEST_LABEL = 40
+_JPEG_QUALITY = 85
+
+
+def draw(frame: Frame, detections: Detections, max_side: int | None = None) -> Pixels:
+    """A BGR copy of the upright picture with its boxes. It is scaled down first, so labels stay legible."""
+    picture = _own_copy(frame, max_side)
+    height, width = picture.shape[:2]
+    size = max(12, min(width + height, 4 * min(width, height)) // 140)
+    thickness = max(1, round(size / 8))
+    scale = np.tile([width / frame.width, height / frame.height], 2)
+    corners = np.rint(detections.boxes * scale).clip(0, [width - 1, height - 1] * 2).astype(int).tolist()
+    colors = [PALETTE[class_id % len(PALETTE)] for class_id in detections.class_id.tolist()]
+    for (left, top, right, bottom), color in zip(corners, colors):
+        cv2.rectangle(picture, (left, top), (right, bottom), color, thickness)
+    # Labels lie over all boxes, the most confident on top.
+    for index, label in reversed(list(enumerate(detections.labels))):
+        words = label, f"{detections.confidence[index]:.0%}"
+        tag = np.hstack([_tile(word, size, colors[index]) for word in words])
+        _paste(picture, tag, corners[index][0] - thickness // 2, corners[index][1] - len(tag))
+    return picture
+
+
+def annotated_jpeg(frame: Frame, detections: Detections, max_side: int | None = None) -> bytes:
+    # JPEG encoders stop a little short of the format's own limit.
+    picture = draw(frame, detections, min(max_side or 65_500, 65_500))
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+
+
+def _own_copy(frame: Frame, max_side: int | None) -> Pixels:
+    picture: Any = frame.to_bgr()
+    longest = max(frame.width, frame.height)
+    if max_side is None or longest <= max_side:
+        # Only an upright BGR frame gives out its own memory.
+        return np.array(picture, order="C") if frame.format == "bgr" and not frame.rotation else picture
+    size = tuple(max(1, round(side * max_side / longest)) for side in (frame.width, frame.height))
+    # Averaging is quick only by whole factors, so halve, and interpolate the rest.
+    while picture.shape[1] >= 2 * size[0] and picture.shape[0] >= 2 * size[1]:
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.resize(picture, size))
+
+
+@lru_cache(maxsize=2048)
+def _tile(text: str, size: int, color: Color) -> Pixels:
+    line = " ".join(text.split())
+    line = line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 3] + "..."
+    paper = 1 - np.asarray(render_text(line, size), np.float32) / 255
+    return (paper[:, :, None] * color).round().astype(np.uint8)
+
+
+def _paste(picture: Pixels, tag: Pixels, left: int, top: int) -> None:
+    """Moved inside the picture where it would stick out."""
+    tag = tag[: picture.shape[0], : picture.shape[1]]
+    height, width = tag.shape[:2]
+    left, top = max(0, min(left, picture.shape[1] - width)), max(0, min(top, picture.shape[0] - height))
+    picture[top : top + height, left : left + width] = tag
