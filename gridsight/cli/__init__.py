@@ -1,0 +1,47 @@
+"""The `gridsight` program: a thin file per command."""
+
+import importlib
+import logging
+import sys
+from importlib.metadata import version
+
+import typer
+
+from gridsight.core.errors import GridsightError, SettingsError
+
+# Each is a module here, with a function of the same name.
+COMMANDS = [
+    "inspect",
+]
+
+EXIT_FAILED, EXIT_USAGE = 1, 2
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("gridsight", version("gridsight"))
+        raise typer.Exit
+
+
+def _start(
+    quiet: bool = typer.Option(False, "--quiet", "-q", help="Log only warnings and errors."),
+    _: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
+) -> None:
+    """DetectNet_v2 detection for photos and cameras, on NVIDIA Jetson and x86 GPUs."""
+    logging.basicConfig(format="gridsight: %(message)s", level=logging.WARNING)
+    logging.getLogger("gridsight").setLevel(logging.WARNING if quiet else logging.INFO)
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(callback=_start, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for name in COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return app
+
+
+def main() -> None:
+    try:
+        make_app()(prog_name="gridsight")
+    except (GridsightError, OSError) as error:
+        print(f"gridsight: error: {error}", file=sys.stderr)
+        sys.exit(EXIT_USAGE if isinstance(error, SettingsError) else EXIT_FAILED)

@@ -1,0 +1,87 @@
+"""Flags over `GRIDSIGHT_*` variables over the settings file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Mapping
+
+import yaml
+
+from gridsight.core.errors import SettingsError
+from gridsight.settings.model import ModelSettings
+from gridsight.settings.service import ServiceSettings
+
+_ONLY_IN_THE_FILE = {"version", "deepstack", "models"}
+_OF_ONE_MODEL = {"model", "config", "labels", "calibration"}
+
+
+def load_settings(path: Path | None = None, model_flags: ModelSettings | None = None) -> ServiceSettings:
+    """`model_flags` applies to every model of the file."""
+    settings = _read_file(path) if path else ServiceSettings()
+    for key in ServiceSettings.model_fields.keys() - _ONLY_IN_THE_FILE:
+        variable = f"GRIDSIGHT_{key.upper()}"
+        settings = override(settings, variable, **{key: os.environ.get(variable) or None})
+    return settings.model_copy(update={"models": _apply(model_flags or ModelSettings(), settings.models)})
+
+
+def override(settings: ServiceSettings, origin: str, **values: Any) -> ServiceSettings:
+    """With those of `values` that are not None."""
+    checked = ServiceSettings.parse({key: value for key, value in values.items() if value is not None}, origin)
+    return settings.model_copy(update={key: getattr(checked, key) for key in checked.model_fields_set})
+
+
+def _apply(flags: ModelSettings, models: list[ModelSettings]) -> list[ModelSettings]:
+    named = [model for model in models if flags.model and model.name == flags.model]
+    if named:
+        models, flags = named, ModelSettings.parse(flags.model_dump(exclude_unset=True, exclude={"model"}))
+    ambiguous = sorted(_OF_ONE_MODEL & flags.model_fields_set)
+    if ambiguous and len(models) > 1:
+        raise SettingsError(
+            f"the settings file has {len(models)} models, so the option for '{ambiguous[0]}' is ambiguous; "
+            "give one of them a name there and pass that as --model"
+        )
+    return [flags.over(model) for model in models]
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets the last of two equal keys win silently."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_file(path: Path) -> ServiceSettings:
+    try:
+        # From a stream, PyYAML's messages give the line's number but not its text, which may hold a key.
+        with path.open("rb") as file:
+            values = yaml.load(file, _UniqueKeyLoader)
+    except OSError as error:
+        raise SettingsError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    for key in values if isinstance(values, dict) else ():
+        if key in ModelSettings.model_fields:
+            raise SettingsError(f"{path}: '{key}' is a model's key; put it in an entry of the list 'models'")
+    settings = ServiceSettings.parse({} if values is None else values, str(path))
+    folder = path.absolute().parent
+    return settings.model_copy(update={"models": [_anchored(model, folder) for model in settings.models]})
+
+
+def _anchored(model: ModelSettings, folder: Path) -> ModelSettings:
+    """With its paths taken from `folder`."""
+    paths: dict[str, Any] = {key: folder / value.expanduser() for key, value in model if isinstance(value, Path)}
+    if model.plugins:
+        paths["plugins"] = [folder / plugin.expanduser() for plugin in model.plugins]
+    # A bare word, such as peoplenet, is a model's name.
+    if model.model and ("/" in model.model or "." in model.model or (folder / model.model).is_file()):
+        paths["model"] = str(folder / Path(model.model).expanduser())
+    return model.model_copy(update=paths)

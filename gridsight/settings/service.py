@@ -1,0 +1,46 @@
+"""The settings file's keys. `config/gridsight.yaml` explains each."""
+
+from __future__ import annotations
+
+from typing import Dict, List, Literal, Optional
+
+from pydantic import Field, SecretStr, field_validator
+
+from gridsight.settings.base import Strict
+from gridsight.settings.model import ModelSettings
+
+
+class DeepStackSettings(Strict):
+    threshold: Optional[float] = Field(default=None, ge=0, le=1)
+    # Frigate drops all that follows a label it does not know, so these get COCO's names or are left out.
+    labels: Dict[str, Optional[str]] = {"bag": "handbag", "face": None, "road_sign": None}
+
+
+class ServiceSettings(Strict):
+    version: Literal[1] = 1
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8000, ge=0, le=65535)
+    auth: Literal["auto", "key", "none"] = "auto"
+    api_key: Optional[SecretStr] = None
+    allowed_hosts: List[str] = []
+    max_body_mb: int = Field(default=64, ge=1)
+    max_queued_mb: int = Field(default=512, ge=1)
+    upload_timeout: float = Field(default=10, gt=0)
+    access_log: bool = False
+    deepstack: DeepStackSettings = DeepStackSettings()
+    models: List[ModelSettings] = Field(default=[ModelSettings()], min_length=1)
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, value: object) -> object:
+        return [host.strip() for host in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is None:
+            return None
+        text = key.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("the key must be printable ASCII, and not empty")
+        return SecretStr(text)
