@@ -1,0 +1,1 @@
+"""Trains, exports and tunes a DetectNet_v2. See docs/training.md."""
