@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import queue
+import threading
 from contextlib import contextmanager
 from typing import Any, Iterator, Sequence
 
@@ -17,11 +18,13 @@ from gridsight.engines import cpu
 from gridsight.engines.lane import Lane, Recipe
 from gridsight.engines.model_file import ModelFile, open_model
 from gridsight.engines.results import ResultMaker
-from gridsight.engines.trt import lane as trt
+from gridsight.engines.trt import backend as trt
 from gridsight.gpu.device import CPU_REMEDY, gpu_present
 from gridsight.settings.model import Backend, ClassRules, ModelSettings
 
 log = logging.getLogger(__name__)
+
+_CLOSED = -1
 
 
 def choose_backend(wanted: Backend) -> tuple[Backend, str]:
@@ -75,12 +78,13 @@ class Model:
         log.info("backend %s: %s", self.backend, reason)
         self._lanes = cpu.open_lanes(file) if self.backend == "cpu" else trt.open_lanes(file)
         self.lane_count = len(self._lanes)
-        self.max_batch = min(lane.max_batch for lane in self._lanes)
+        self.max_batch = max(lane.max_batch for lane in self._lanes)
         self.recipe = self._lanes[0].recipe
         self._results = ResultMaker(self.recipe)
-        self._free: queue.SimpleQueue[Lane | None] = queue.SimpleQueue()
-        for lane in self._lanes:
-            self._free.put(lane)
+        self._free: queue.PriorityQueue[int] = queue.PriorityQueue()
+        for index in range(self.lane_count):
+            self._free.put(index)
+        self._closing = threading.Lock()
         self.description = {
             **describe(file, self.recipe),
             "backend": self.backend,
@@ -95,42 +99,43 @@ class Model:
     def labels(self) -> tuple[str, ...]:
         return self.recipe.labels
 
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        """Borrow a lane, waiting for one if need be. Of the free ones, the first device's is preferred."""
+        index = self._free.get()
+        try:
+            if index == _CLOSED:
+                raise GridsightError(f"the model {self.name} is closed")
+            yield self._lanes[index]
+        finally:
+            self._free.put(index)
+
     def detect(self, jobs: Sequence[Job]) -> list[Detections]:
-        """At most `max_batch` jobs."""
-        with self._lane(len(jobs)) as lane:
-            rows = lane.detect(jobs)
-        return self._results(rows, jobs)
+        with self.lane() as lane:
+            return [found for part in _batches(jobs, lane) for found in self.detect_on(lane, part)]
+
+    def detect_on(self, lane: Lane, jobs: Sequence[Job]) -> list[Detections]:
+        """One batch, on a borrowed lane."""
+        return self._results(lane.detect(jobs), jobs)
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The network alone, on a preprocessed batch of any size: coverage and boxes."""
         expected = self.recipe.layout.input.shape[1:]
         if batch.shape[1:] != expected or not len(batch):
             raise InputError(f"the input must have the shape {('N', *expected)}, not {batch.shape}")
-        parts = []
-        for start in range(0, len(batch), self.max_batch):
-            part = batch[start : start + self.max_batch]
-            with self._lane(len(part)) as lane:
-                parts.append(lane.infer(part))
-        coverage, boxes = map(np.concatenate, zip(*parts))
-        return coverage, boxes
+        with self.lane() as lane:
+            coverage, boxes = zip(*(lane.infer(part) for part in _batches(batch, lane)))
+        return np.concatenate(coverage), np.concatenate(boxes)
 
     def close(self) -> None:
         """Waits for the batches under way."""
-        lanes, self._lanes = self._lanes, []
-        for _ in lanes:
-            self._free.get()
-        self._free.put(None)
-        for lane in lanes:
-            lane.close()
+        with self._closing:
+            for _ in self._lanes:
+                self._free.get()
+            self._free.put(_CLOSED)
+            while self._lanes:
+                self._lanes.pop().close()
 
-    @contextmanager
-    def _lane(self, batch_size: int) -> Iterator[Lane]:
-        if not 1 <= batch_size <= self.max_batch:
-            raise ValueError(f"a batch holds 1 to {self.max_batch} pictures, not {batch_size}")
-        lane = self._free.get()
-        try:
-            if lane is None:
-                raise GridsightError(f"the model {self.name} is closed")
-            yield lane
-        finally:
-            self._free.put(lane)
+
+def _batches(items: Any, lane: Lane) -> Iterator[Any]:
+    return (items[start : start + lane.max_batch] for start in range(0, len(items), lane.max_batch))

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from gridsight.core.errors import ModelError, SettingsError
 from gridsight.core.layout import Tensor
 from gridsight.settings.labels import read_labels
-from gridsight.settings.model import ClassRules, ModelSettings
+from gridsight.settings.model import ClassRules, ModelSettings, class_id_of
 from gridsight.settings.resolve import resolve
 
 log = logging.getLogger(__name__)
@@ -106,4 +106,8 @@ def _embedded_settings(graph: onnx.ModelProto, path: Path) -> ModelSettings:
         raise ModelError(f"{origin} is not JSON: {error}") from None
     if settings.model_fields_set - _EMBEDDABLE or isinstance(settings.labels, Path):
         raise ModelError(f"{origin} may only hold a list of labels and preprocessing and clustering settings")
-    return settings
+    if settings.labels is None:
+        return settings
+    # By id, so that the rules still apply when a user renames the classes.
+    classes = {class_id_of(key, settings.labels): rules for key, rules in settings.classes.items()}
+    return settings.model_copy(update={"classes": classes})

@@ -30,6 +30,15 @@ _ORIENTATIONS = {
 }
 
 
+def photos_in(folder: Path) -> list[Path]:
+    """At any depth, by name. Hidden files, such as the `._` twins that macOS leaves, are not photos."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith(".") and path.is_file()
+    )
+
+
 class Photo:
     """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
 

@@ -6,11 +6,12 @@ import threading
 import time
 from collections import OrderedDict, deque
 from concurrent.futures import Future
-from typing import Callable, Hashable, NamedTuple
+from typing import Callable, Hashable, NamedTuple, Sequence
 
 from gridsight.core.detections import Detections
 from gridsight.core.errors import BusyError
 from gridsight.core.job import Job
+from gridsight.engines.lane import Lane
 from gridsight.engines.model import Model
 
 
@@ -46,7 +47,7 @@ class Batcher:
         waiting = _Waiting(job, Future())
         with self._changed:
             if self._closed:
-                raise BusyError("the service is shutting down")
+                raise BusyError(f"the model {self.model.name} is closed or shutting down")
             queue = self._queues.setdefault(slot, deque())
             stale = queue.pop() if slot is not None and queue else None
             queue.append(waiting)
@@ -65,17 +66,22 @@ class Batcher:
 
     def _work(self) -> None:
         while self._wait_for_work():
-            self._run(self._take_batch())
+            # The lane comes first: its batch size is its own, and jobs that arrive meanwhile can still join.
+            with self.model.lane() as lane:
+                batch = self._take_batch(lane.max_batch)
+                outcomes = self._run(lane, [waiting.job for waiting in batch]) if batch else []
+            _deliver(batch, outcomes)
+            del batch, outcomes  # an idle thread must not keep frames out of their pool
 
     def _wait_for_work(self) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._queues or self._closed)
             return bool(self._queues)
 
-    def _take_batch(self) -> list[_Waiting]:
+    def _take_batch(self, size: int) -> list[_Waiting]:
         batch: list[_Waiting] = []
         with self._changed:
-            while self._queues and len(batch) < self.model.max_batch:
+            while self._queues and len(batch) < size:
                 slot, queue = self._queues.popitem(last=False)
                 waiting = queue.popleft()
                 if queue:
@@ -84,20 +90,21 @@ class Batcher:
                     batch.append(waiting)
         return batch
 
-    def _run(self, batch: list[_Waiting]) -> None:
-        if not batch:
-            return
+    def _run(self, lane: Lane, jobs: list[Job]) -> Sequence[Detections | Exception]:
         started = time.perf_counter()
         try:
-            results = self.model.detect([waiting.job for waiting in batch])
+            results = self.model.detect_on(lane, jobs)
         except Exception as error:
-            if len(batch) == 1:
-                batch[0].future.set_exception(error)
-            else:
-                for waiting in batch:  # one by one, so that a bad input fails alone
-                    self._run([waiting])
-            return
+            # One by one, so that a bad input fails alone.
+            return [error] if len(jobs) == 1 else [self._run(lane, [job])[0] for job in jobs]
         if self.on_batch:
-            self.on_batch(len(batch), time.perf_counter() - started)
-        for waiting, detections in zip(batch, results):
-            waiting.future.set_result(detections)
+            self.on_batch(len(jobs), time.perf_counter() - started)
+        return results
+
+
+def _deliver(batch: list[_Waiting], outcomes: Sequence[Detections | Exception]) -> None:
+    for waiting, outcome in zip(batch, outcomes):
+        if isinstance(outcome, Exception):
+            waiting.future.set_exception(outcome)
+        else:
+            waiting.future.set_result(outcome)

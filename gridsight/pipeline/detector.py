@@ -46,6 +46,7 @@ class Detector:
         self.model = Model(settings)
         self.batcher = Batcher(self.model)
         self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="photo-decoder")
+        self._closed = False
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -93,7 +94,7 @@ class Detector:
     def submit(self, picture: Frame | Photo, threshold: float | None = None) -> Future[Result]:
         """Returns at once. The caller bounds how much it submits."""
         result: Future[Result] = Future()
-        if isinstance(picture, Photo):
+        if isinstance(picture, Photo) and not self._closed:
             self._decoders.submit(self._start, picture, threshold, result)
         else:
             self._start(picture, threshold, result)
@@ -101,6 +102,7 @@ class Detector:
 
     def close(self) -> None:
         """Finishes the accepted work, then frees the model."""
+        self._closed = True
         self._decoders.shutdown()
         self.batcher.close()
         self.model.close()

@@ -64,6 +64,7 @@ class ModelSettings(ClassRules):
     model: Optional[str] = None
     name: Optional[str] = Field(default=None, pattern=r"^[\w][\w.\-]*$")
     config: Optional[Path] = None
+    prototxt: Optional[Path] = None
     labels: Union[List[str], Path, None] = None
     tensors: TensorNames = TensorNames()
 
@@ -84,6 +85,8 @@ class ModelSettings(ClassRules):
     box_coding: Literal["detectnet_v2", "digits"] = "detectnet_v2"
     box_scale: float = Field(default=35.0, gt=0)
     box_offset: float = 0.5
+    # Classes from this id on are not read, as with DeepStream's num-detected-classes.
+    class_limit: Optional[int] = Field(default=None, ge=1)
     classes: Dict[Union[int, str], ClassRules] = {}
 
     @field_validator("model", mode="before")
@@ -121,11 +124,13 @@ class ModelSettings(ClassRules):
         shared = {key: value for key, value in self.given().items() if key in ClassRules.model_fields}
         merged = [dict(shared) for _ in labels]
         for key, rules in self.classes.items():
-            merged[_class_id(key, labels)].update(rules.given())
+            merged[class_id_of(key, labels)].update(rules.given())
+        for values in merged[self.class_limit or len(labels) :]:
+            values["enabled"] = False
         return [ClassRules.parse(values) for values in merged]
 
 
-def _class_id(key: int | str, labels: Sequence[str]) -> int:
+def class_id_of(key: int | str, labels: Sequence[str]) -> int:
     # NVIDIA's own files disagree on letter case.
     names = [label.casefold() for label in labels]
     if isinstance(key, str) and key.casefold() in names:

@@ -35,12 +35,12 @@ def load_engine(graph: onnx.ModelProto, options: BuildOptions, gpu: Gpu, name: s
 
     with ExitStack() as stack:
         # One lock for all engines: builds that share a GPU spoil each other's timings, and a Jetson's memory.
-        cached = _load(path, complain=False)
+        cached = _load(path, options.dla_core, complain=False)
         if cached is None:
             with suppress(OSError):  # a read-only cache is reported below
                 folder.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(_build_lock(folder))
-            cached = _load(path, complain=True)
+            cached = _load(path, options.dla_core, complain=True)
         if cached is not None:
             return cached
         with working(f"building the {options.precision} engine of {name} for {gpu.name}, which can take minutes"):
@@ -50,7 +50,7 @@ def load_engine(graph: onnx.ModelProto, options: BuildOptions, gpu: Gpu, name: s
             _write_checked(timings_path, timings)
         except OSError as error:
             log.warning("cannot cache the engine, so the next start builds it again: %s", error)
-        return Engine(plan, name), plan
+        return Engine(plan, name, options.dla_core), plan
 
 
 def _build_lock(folder: Path) -> FileLock:
@@ -63,13 +63,13 @@ def _build_lock(folder: Path) -> FileLock:
     return lock
 
 
-def _load(path: Path, complain: bool) -> tuple[Engine, bytes] | None:
+def _load(path: Path, dla_core: int | None, complain: bool) -> tuple[Engine, bytes] | None:
     if not path.exists():
         return None
     plan, problem = _read_checked(path), "it does not match its checksum"
     if plan:
         try:
-            return Engine(plan, path.name), plan
+            return Engine(plan, path.name, dla_core), plan
         except ModelError as error:
             problem = str(error)
     if complain:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, Mapping
 
 from gridsight.core.errors import DeviceError, ModelError
@@ -71,6 +72,18 @@ class Engine:
             queued = queued and self.context.execute_async_v3(stream.handle)
         if not queued:
             raise DeviceError(f"TensorRT could not run the engine: {api.take_error()}")
+
+    def layers(self) -> list[tuple[str, str]]:
+        """Each layer, as TensorRT fused them, and where it runs: gpu or dla, or unknown if the engine omits that."""
+        report = self.engine.create_engine_inspector().get_engine_information(
+            api.tensorrt().LayerInformationFormat.JSON
+        )
+        return [
+            (layer, "unknown")
+            if isinstance(layer, str)
+            else (layer["Name"], "dla" if layer["LayerType"] == "DLA" else "gpu")
+            for layer in json.loads(report)["Layers"]
+        ]
 
     def close(self) -> None:
         self.context = None

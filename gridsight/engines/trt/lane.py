@@ -3,69 +3,30 @@
 from __future__ import annotations
 
 import math
-from contextlib import ExitStack
 from typing import Any, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridsight.core.errors import DeviceError, ModelError
+from gridsight.core.errors import ModelError
 from gridsight.core.job import Job
-from gridsight.engines.lane import Lane, Recipe
-from gridsight.engines.model_file import ModelFile, onnx_tensors
-from gridsight.engines.trt.build import BuildOptions
-from gridsight.engines.trt.cache import load_engine
+from gridsight.engines.lane import Recipe
 from gridsight.engines.trt.engine import Engine
-from gridsight.gpu.device import Gpu, open_gpu
 from gridsight.gpu.stream import Stream
 from gridsight.kernels.cluster import Rows
 from gridsight.kernels.cluster_gpu import Clusterer
 from gridsight.kernels.preprocess_gpu import Preprocessor
 
 
-def open_lanes(model: ModelFile) -> list[Lane]:
-    """Two lanes a device, so that one batch is prepared and read while the other runs."""
-    if model.graph is not None:
-        Recipe.of(model, onnx_tensors(model.graph))  # refuse a wrong model or setting before minutes of building
-    lanes: list[Lane] = []
-    with ExitStack() as on_failure:
-        for device in model.settings.device:
-            if device.startswith("dla"):
-                raise DeviceError("DLA cores are not supported yet; use --device gpu")
-            gpu = open_gpu(int(device[3:] or 0))
-            options = BuildOptions.of(model.settings, gpu)
-            with gpu.current():
-                if model.graph is None:
-                    plan, precision = model.path.read_bytes(), "as built"
-                    first = Engine(plan, str(model.path))
-                else:
-                    first, plan = load_engine(model.graph, options, gpu, model.path.stem)
-                    precision = options.precision
-                on_failure.callback(_close, gpu, first)
-                # On 8.5 two contexts cannot share an engine's one profile, and weights are small.
-                second = Engine(plan, str(model.path))
-                on_failure.callback(_close, gpu, second)
-                for engine in (first, second):
-                    stream = Stream(gpu)
-                    on_failure.callback(_close, gpu, stream)
-                    recipe = Recipe.of(model, engine.tensors)
-                    lanes.append(TensorRtLane(engine, stream, recipe, options.max_batch, precision))
-        on_failure.pop_all()
-    return lanes
-
-
-def _close(gpu: Gpu, resource: Engine | Stream) -> None:
-    with gpu.current():
-        resource.close()
-
-
 class TensorRtLane:
-    def __init__(self, engine: Engine, stream: Stream, recipe: Recipe, max_batch: int, precision: str) -> None:
+    def __init__(
+        self, engine: Engine, stream: Stream, recipe: Recipe, max_batch: int, device: str, precision: str
+    ) -> None:
         self._engine, self._stream, self._gpu = engine, stream, stream.gpu
         self.recipe, self.precision, self.device = (
             recipe,
             precision,
-            f"gpu{stream.gpu.index}: {stream.gpu.name}",
+            device,
         )
         layout = recipe.layout
         self._min_batch, largest = engine.batch_range(layout.input.name)
@@ -110,8 +71,9 @@ class TensorRtLane:
         return coverage, boxes
 
     def close(self) -> None:
-        _close(self._gpu, self._engine)
-        _close(self._gpu, self._stream)
+        with self._gpu.current():
+            self._engine.close()
+            self._stream.close()
 
     def _enqueue_network(self, count: int) -> None:
         """A static engine runs its whole batch; the pictures past `count` are never read."""

@@ -1,0 +1,90 @@
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from gridsight import Detector, Frame
+from gridsight.core.errors import BusyError, InputError
+from gridsight.core.job import Job
+from gridsight.engines import cpu
+from gridsight.engines.model_file import open_model
+from gridsight.engines.trt import backend as trt
+from gridsight.settings.model import ModelSettings
+from tests.stubs import write_one_box_model
+
+JOB = Job(Frame.from_array(np.zeros((48, 64, 3), np.uint8)))
+
+
+@pytest.fixture
+def detector(tmp_path):
+    with Detector(write_one_box_model(tmp_path / "m.onnx", batch=4), backend="cpu") as detector:
+        yield detector
+
+
+def test_waiting_jobs_are_batched_and_a_lone_one_is_not_held(detector):
+    sizes = []
+    detector.batcher.on_batch = lambda size, seconds: sizes.append(size)
+    detector.batcher.submit(JOB).result(30)
+    with detector.model.lane(), detector.model.lane():
+        futures = [detector.batcher.submit(JOB) for _ in range(8)]
+    assert [len(future.result(30)) for future in futures] == [1] * 8
+    assert sizes == [1, 4, 4]
+
+
+def test_a_slots_newest_job_wins_and_a_flood_of_uploads_does_not_starve_it(detector):
+    finished = []
+    with detector.model.lane():
+        with detector.model.lane():
+            uploads = [detector.batcher.submit(JOB) for _ in range(20)]
+            old, new = (detector.batcher.submit(JOB, slot="door") for _ in range(2))
+            for future in [*uploads, new]:
+                future.add_done_callback(finished.append)
+        uploads[-1].result(30)
+    assert old.cancelled()
+    assert finished.index(new) == 1
+
+
+def test_a_frame_that_breaks_its_batch_fails_alone(detector):
+    class LostPixels:
+        def download(self):
+            raise InputError("lost")
+
+    with detector.model.lane(), detector.model.lane():
+        good, bad = detector.batcher.submit(JOB), detector.batcher.submit(Job(Frame(LostPixels(), "bgr", 8, 8)))
+    assert len(good.result(30)) == 1
+    assert str(bad.exception(30)) == "lost"
+
+
+def test_closing_finishes_accepted_work(detector):
+    futures = [detector.batcher.submit(JOB) for _ in range(10)]
+    detector.close()
+    assert [len(future.result(0)) for future in futures] == [1] * 10
+    with pytest.raises(BusyError):
+        detector.batcher.submit(JOB)
+
+
+def test_unequal_devices_each_work_at_their_own_pace_and_batch_size(tmp_path, backend, monkeypatch):
+    """As a GPU and a DLA do. Two real engines; the second is held back and takes one picture at a time."""
+    module = cpu if backend == "cpu" else trt
+    files = [write_one_box_model(tmp_path / f"{batch}.onnx", batch=batch) for batch in (2, 1)]
+    (fast, spare), (slow, spare_too) = (
+        module.open_lanes(open_model(ModelSettings(model=file, max_batch=1))) for file in files
+    )
+    spare.close()
+    spare_too.close()
+    done = Counter()
+    for lane, delay in [(fast, 0), (slow, 0.3)]:
+
+        def detect(jobs, lane=lane, delay=delay, real=lane.detect):
+            assert len(jobs) <= lane.max_batch
+            time.sleep(delay)
+            done[lane] += len(jobs)
+            return real(jobs)
+
+        lane.detect = detect
+    monkeypatch.setattr(module, "open_lanes", lambda model: [fast, slow])
+    with Detector(files[0], backend=backend) as detector:
+        futures = [detector.batcher.submit(JOB) for _ in range(60)]
+        assert [len(future.result(60)) for future in futures] == [1] * 60
+    assert done[fast] > 2 * done[slow] > 0

@@ -1,0 +1,160 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gridsight import Detector
+from gridsight.core.errors import InputError, TooLargeError
+from gridsight.media.photos import Photo, photos_in
+from tests.stubs import write_red_model
+
+BOX = (128, 64, 192, 128)
+# What a camera stores so that each EXIF orientation gives the upright picture back.
+STORED = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+def upright():
+    image = Image.new("RGB", (640, 480))
+    image.paste((255, 255, 255), BOX)
+    return image
+
+
+def saved(image, format, **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def png(width, height, depth=8, color_type=0, rows=b""):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory, backend):
+    with Detector(write_red_model(tmp_path_factory.mktemp("red") / "red.onnx"), backend=backend) as detector:
+        yield detector
+
+
+def assert_finds_the_box(detector, data):
+    found = detector(data)
+    assert (found.width, found.height) == (640, 480)
+    np.testing.assert_allclose(found.boxes, [BOX], atol=0.1)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [
+        *[
+            ("JPEG", mode, {"progressive": progressive})
+            for mode in ("RGB", "L", "CMYK")
+            for progressive in (False, True)
+        ],
+        *[("JPEG", "RGB", {"subsampling": subsampling}) for subsampling in (0, 1)],
+        ("JPEG", "RGB", {"keep_rgb": True}),
+        *[("PNG", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")],
+        ("PNG", "P", {"transparency": b"\x00\x80"}),
+        *[("WEBP", mode, {}) for mode in ("RGB", "RGBA")],
+        *[("BMP", mode, {}) for mode in ("RGB", "L", "P")],
+        *[("TIFF", mode, {"compression": "tiff_lzw"}) for mode in ("RGB", "L", "CMYK", "RGBA")],
+    ],
+)
+def test_formats(detector, format, mode, options):
+    found = assert_finds_the_box(detector, saved(upright().convert(mode), format, **options))
+    assert found.confidence[0] > 0.95
+
+
+def test_jpeg_colours_and_trailing_data(detector):
+    image = Image.new("RGB", (640, 480), (0, 0, 255))
+    image.paste((255, 0, 0), BOX)
+    for options in ({}, {"keep_rgb": True}):
+        assert_finds_the_box(detector, saved(image, "JPEG", **options))
+    assert_finds_the_box(detector, saved(image, "JPEG") + b"a phone's video")
+
+
+def test_sixteen_bits_are_scaled_not_clipped(detector):
+    samples = (np.asarray(upright()) // 255).astype(np.uint16) * 0x7F00 + 0x00FF
+    color = png(640, 480, 16, 2, b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    grey = Image.fromarray(samples[:, :, 0])
+    for data in (color, saved(grey, "PNG"), saved(grey, "TIFF")):
+        assert assert_finds_the_box(detector, data).confidence[0] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGB"), ("WEBP", "RGB"), ("TIFF", "RGB"), ("TIFF", "L")],
+)
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_orientation(detector, orientation, format, mode):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    assert_finds_the_box(detector, saved(upright().convert(mode).transpose(STORED[orientation]), format, exif=exif))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 900), (900, 1), (17, 9)])
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_tiny_pictures(detector, size, format):
+    found = detector(saved(Image.new("RGB", size, "red"), format))
+    assert (found.width, found.height) == size
+    np.testing.assert_allclose(found.boxes.max(axis=0)[2:], size, rtol=1e-3)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF"])
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.95])
+def test_truncated_photos_are_refused(detector, format, share):
+    data = saved(Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)), format)
+    with pytest.raises(InputError, match=r"truncated|damaged"):
+        detector(data[: int(share * len(data))])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(b"", "empty"), (b"<html>Not found", "not a JPEG.*<html>"), (saved(Image.new("F", (4, 4)), "TIFF"), "floating")],
+)
+def test_what_is_no_photo(detector, data, message):
+    with pytest.raises(InputError, match=message):
+        detector(data)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("size", [(12_000, 11_000), (60_000, 60_000), (1, 70_000)])
+def test_huge_pictures_are_refused_from_their_header(size):
+    with pytest.raises(TooLargeError, match="128 megapixels"):
+        Photo(png(*size))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF"])
+def test_damaged_photos_give_a_result_or_an_input_error(detector, format):
+    rng = np.random.default_rng(3)
+    data = saved(upright().resize((320, 240)), format)
+    for _ in range(25):
+        damaged = np.frombuffer(data, np.uint8).copy()
+        damaged[rng.integers(0, min(len(data), 1500), 3)] = rng.integers(0, 256, 3)
+        try:
+            assert np.isfinite(detector(damaged.tobytes()).boxes).all()
+        except InputError as error:
+            assert str(error)
+    assert_finds_the_box(detector, saved(upright(), format))
+
+
+def test_photos_in_a_folder(tmp_path):
+    (tmp_path / "sub.jpg").mkdir()
+    for name in ("b.JPG", "a.png", "._a.png", "notes.txt", "sub.jpg/c.tiff"):
+        (tmp_path / name).touch()
+    assert [path.name for path in photos_in(tmp_path)] == ["a.png", "b.JPG", "c.tiff"]

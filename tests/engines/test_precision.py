@@ -1,0 +1,98 @@
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+from gridsight import Detector
+from gridsight.core.errors import SettingsError
+from gridsight.engines.calibration import int8_ranges
+from gridsight.engines.int8 import format_cache, quantized, read_cache
+from gridsight.engines.lane import Recipe
+from gridsight.engines.model_file import onnx_tensors, open_model
+from gridsight.engines.trt.api import graph_in_fp16
+from gridsight.settings.model import ModelSettings
+from tests import truth
+from tests.engines.test_detector import detect, red_tile
+from tests.stubs import write_red_model
+
+
+def ranges_for(path, calibration, **settings):
+    model = open_model(ModelSettings(model=path, **settings))
+    return int8_ranges(model.graph, calibration, Recipe.of(model, onnx_tensors(model.graph)))
+
+
+def plates_found(data, model, every=1, **options):
+    photos, boxes = zip(*list(truth.plates(data).items())[::every])
+    return sum(truth.count(found.boxes, true) for found, true in zip(detect(model, photos, **options), boxes))[0]
+
+
+@pytest.fixture
+def lpdnet_cache(data):
+    return data / "models/lpdnet/usa_cal_10.1.0.bin"
+
+
+def test_calibration_cache_format(tmp_path):
+    (tmp_path / "cache").write_bytes(
+        b"\xef\xbb\xbfTRT-7000-EntropyCalibration2\r\n\r\ninput_1:0: 3C010A14\r\ndead: 0\r\n"
+    )
+    assert read_cache(tmp_path / "cache") == {"input_1:0": pytest.approx(1.000244)}
+    (tmp_path / "cache").write_bytes(format_cache({"a/b:0": 6.0}))
+    assert read_cache(tmp_path / "cache") == {"a/b:0": pytest.approx(6)}
+    for content, message in [(b"person\n", "TRT-"), (b"TRT-1\na: xyz", "'a: xyz'"), (b"\xff\x00", "as text")]:
+        (tmp_path / "cache").write_bytes(content)
+        with pytest.raises(SettingsError, match=message):
+            read_cache(tmp_path / "cache")
+
+
+def test_int8_needs_this_models_calibration(peoplenet, lpdnet, lpdnet_cache, tmp_path):
+    with pytest.raises(SettingsError, match="needs a calibration"):
+        ranges_for(lpdnet, None)
+    with pytest.raises(SettingsError, match="another model"):
+        ranges_for(peoplenet, lpdnet_cache)
+    with pytest.raises(SettingsError, match="at least 10 photos"):
+        ranges_for(lpdnet, tmp_path)
+    (tmp_path / "uff.txt").write_text(lpdnet_cache.read_text().replace(":0: ", ": "))
+    assert ranges_for(lpdnet, tmp_path / "uff.txt") == ranges_for(lpdnet, lpdnet_cache)
+
+
+def test_photos_are_calibrated_through_the_serving_preprocess(tmp_path):
+    model = write_red_model(tmp_path / "m.onnx")
+    for level in range(10, 110, 10):
+        cv2.imwrite(str(tmp_path / f"{level}.png"), np.full((20, 20, 3), (0, 0, level), np.uint8))
+    assert ranges_for(model, tmp_path)["output_cov/Sigmoid:0"] == pytest.approx(100 / 255, rel=1e-4)
+    assert ranges_for(model, tmp_path, scale=0.5)["output_cov/Sigmoid:0"] == pytest.approx(50, rel=1e-4)
+
+
+def test_the_fp16_graph_for_strongly_typed_tensorrt(tmp_path):
+    converted = graph_in_fp16(onnx.load(str(write_red_model(tmp_path / "m.onnx"))))
+    onnx.checker.check_model(converted, full_check=True)
+    assert {weight.data_type for weight in converted.graph.initializer} == {onnx.TensorProto.FLOAT16}
+    onnx.save(converted, str(tmp_path / "half.onnx"))
+    picture, box = red_tile(5)
+    np.testing.assert_allclose(detect(tmp_path / "half.onnx", picture).boxes, box, atol=0.1)
+
+
+def test_a_q_dq_model(data, lpdnet, lpdnet_cache, tmp_path, backend):
+    graph = quantized(onnx.load(str(lpdnet)), ranges_for(lpdnet, lpdnet_cache))
+    onnx.checker.check_model(graph)
+    assert sum(node.op_type == "Conv" and node.input[1].endswith("/dq") for node in graph.graph.node) == 23
+    onnx.save(graph, str(tmp_path / "qdq.onnx"))
+    found = plates_found(data, tmp_path / "qdq.onnx", every=6, backend=backend)
+    assert found >= plates_found(data, lpdnet, every=6) - 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("source", ["cache", "photos"])
+def test_int8_finds_nearly_all_that_fp32_does(data, lpdnet, lpdnet_cache, source):
+    calibration = lpdnet_cache if source == "cache" else data / "images/openalpr_us"
+    found = plates_found(data, lpdnet, backend="tensorrt", precision="int8", calibration=calibration)
+    reference = plates_found(data, lpdnet, backend="tensorrt", precision="fp32")
+    print(f"INT8 from {source}: {found} plates; FP32: {reference}")
+    assert found >= reference - 3
+
+
+@pytest.mark.gpu
+def test_tensorrt_refuses_int8_without_the_right_calibration(peoplenet, lpdnet_cache):
+    for calibration, message in [(None, "needs a calibration"), (lpdnet_cache, "another model")]:
+        with pytest.raises(SettingsError, match=message):
+            Detector(peoplenet, precision="int8", calibration=calibration)
