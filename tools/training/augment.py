@@ -58,7 +58,8 @@ class Augmenter:
                 self._photos[index, :, :height, :width] = self._upload(np.stack([plain, signed]))
                 sizes[index], boxes[index, : len(own)] = (width, height), own
                 class_id[index, : len(own)], crowd[index, : len(own)] = examples[index].class_id, examples[index].crowd
-        self._sizes, self._boxes, self._class_id, self._crowd = map(self._upload, (sizes, boxes, class_id, crowd))
+        self._sizes, self._boxes = self._upload(sizes), self._upload(boxes)
+        self._class_id, self._crowd = self._upload(class_id), self._upload(crowd)
         self._counts = self._upload(np.array([len(example.boxes) for example in examples]))
         self._labelled = self._upload(np.stack([example.labelled for example in examples]))
         # Busy photos teach more, and come up more often.
@@ -91,7 +92,7 @@ class Augmenter:
     def _placement(self, photo: Tensor, mosaic: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A photo's point lands at `rotate(point * zoom, angle) + shift`."""
         each, size = photo.shape, self._sizes[photo]
-        scale = self._factor(0.45, 1.6, *each, 1) * torch.where(mosaic, 0.75, 1.0) * _STORED / size.amax(-1, True)
+        scale = self._factor(0.55, 1.65, *each, 1) * torch.where(mosaic, 0.75, 1.0) * _STORED / size.amax(-1, True)
         aspect = self._factor(0.8, 1.25, *each, 1)
         flip = torch.where(self._chance(0.5, *each, 1), -1.0, 1.0)
         zoom = scale * torch.cat([aspect * flip, 1 / aspect], -1)
