@@ -1,0 +1,108 @@
+"""The sockets of one connection attempt. Owning them is what lets us guard, time and interrupt FFmpeg's reads."""
+
+from __future__ import annotations
+
+import fcntl
+import ipaddress
+import socket
+import ssl
+import sys
+import termios
+import threading
+import time
+from contextlib import suppress
+
+from gridsight.core.errors import InputError
+from gridsight.media.video.guard import check_address
+from gridsight.settings.camera import VideoSettings
+
+
+class Link:
+    """Cuts its sockets when told to, or when `heard` has not been renewed in time."""
+
+    def __init__(self, settings: VideoSettings, guarded: bool) -> None:
+        self.settings, self.guarded = settings, guarded
+        self.heard = time.monotonic()
+        self.failure: Exception | None = None
+        """Why it was cut, which says more than the error of the read that this broke."""
+        self.incoming: socket.socket | None = None
+        """Where unread video waits."""
+        self._lock = threading.Lock()
+        self.is_cut = threading.Event()
+        self._sockets: list[socket.socket] = []
+        self._released = False
+        self._watchdog: threading.Thread | None = None
+
+    def connect(self, host: str, port: int, tls: bool) -> socket.socket:
+        """The address that the guard has passed is the one connected to: the name is not resolved twice."""
+        if self._watchdog is None:
+            self._watchdog = threading.Thread(target=self._watch, name="video-watchdog", daemon=True)
+            self._watchdog.start()
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        if self.guarded:
+            for *_, address in addresses:
+                check_address(str(address[0]))
+        for remaining, (family, *_, address) in zip(range(len(addresses), 0, -1), addresses):
+            try:
+                with socket.socket(family) as connection:
+                    self.own(connection.dup())
+                    connection.settimeout(self.settings.timeout / remaining)
+                    connection.connect(address)
+                    connection.settimeout(None)
+                    self.incoming = self._sockets[-1]
+                    if tls:
+                        return self._tls(str(address[0])).wrap_socket(connection, server_hostname=host)
+                    return connection.dup()
+            except OSError:
+                if remaining == 1:
+                    raise
+        raise InputError("the camera's name has no address")
+
+    def own(self, connection: socket.socket) -> socket.socket:
+        with self._lock:
+            self._sockets.append(connection)
+            if self.is_cut.is_set():
+                raise ConnectionAbortedError
+        return connection
+
+    def unread_bytes(self) -> int:
+        if self.incoming is None:
+            return 0
+        return int.from_bytes(fcntl.ioctl(self.incoming, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+    def cut(self, failure: Exception | None = None) -> None:
+        """From any thread. Blocked reads return."""
+        with self._lock:
+            if not self.is_cut.is_set():
+                self.failure = failure
+                self.is_cut.set()
+            for connection in self._sockets:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.cut()
+        with self._lock:
+            while self._sockets:
+                self._sockets.pop().close()
+
+    def release(self) -> None:
+        """For a source that FFmpeg turns out to read by itself, under its own time limit."""
+        self.incoming = None
+        self._released = True
+
+    def silence(self) -> InputError:
+        return InputError(f"the camera sent no video for {self.settings.timeout:g} s")
+
+    def _watch(self) -> None:
+        while not self.is_cut.wait(self.heard + self.settings.timeout - time.monotonic()) and not self._released:
+            if time.monotonic() >= self.heard + self.settings.timeout:
+                self.cut(self.silence())
+
+    def _tls(self, address: str) -> ssl.SSLContext:
+        verify = self.settings.verify_tls
+        if verify or (verify is None and ipaddress.ip_address(address.partition("%")[0]).is_global):
+            return ssl.create_default_context()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context

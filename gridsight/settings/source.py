@@ -1,0 +1,108 @@
+"""The URI of a video source, taken apart so that its secrets go nowhere by accident."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import quote, unquote, urlsplit
+
+from gridsight.core.errors import InputError
+
+Kind = Literal["rtsp", "http", "file", "usb", "csi"]
+
+MAX_LENGTH = 2048
+_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+_SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
+_HOST_THEN_PATH = re.compile(r"(?:^|@)(?:localhost|\[[\w:.]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?/")
+_STRAY_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
+_DEVICE_OPTIONS = {"size": r"\d{2,5}x\d{2,5}", "fps": r"[1-9]\d{0,2}", "format": r"\w+"}
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """`str` and `repr` show it without its secrets."""
+
+    kind: Kind
+    path: str
+    """A file's or device's path, a CSI sensor's number, or a URL's path and query."""
+    scheme: str = ""
+    host: str = ""
+    port: int = 0
+    user: str = ""
+    password: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    """Of a USB or CSI camera."""
+
+    @classmethod
+    def parse(cls, text: str) -> Source:
+        """Its errors never quote `text`."""
+        if not text.strip() or len(text) > MAX_LENGTH or re.search(r"[\x00-\x1f\x7f\ud800-\udbff]", text.strip()):
+            raise InputError(f"a source is one line of 1 to {MAX_LENGTH} characters")
+        match = re.fullmatch(r"([\w+.:,-]+?)://(.*)", text.strip())
+        if not match:
+            return _device("usb", text) if re.match(r"/dev/(video\d|v4l/)", text) else cls("file", text)
+        scheme, rest = match[1].lower(), match[2]
+        if scheme in _PORTS:
+            return _network(scheme, rest)
+        if scheme == "file":
+            return cls("file", unquote(rest))
+        if scheme == "v4l2":
+            return _device("usb", rest)
+        if scheme == "csi" and re.match(r"\d+(\?|$)", rest):
+            return _device("csi", rest)
+        raise InputError("a source is a video file, /dev/videoN, csi://N or an rtsp, rtsps, http or https URL")
+
+    @property
+    def is_network(self) -> bool:
+        return self.kind in ("rtsp", "http")
+
+    @property
+    def is_tls(self) -> bool:
+        return self.scheme in ("rtsps", "https")
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
+
+    def url(self, login: bool = True) -> str:
+        """With its secrets: for connecting only."""
+        # As little as possible is escaped, since FFmpeg cuts a login at 127 bytes.
+        escaped = re.sub(r"[%/?#@+ \x00-\x1f]", lambda m: f"%{ord(m[0]):02X}", f"{self.user}:{self.password}")
+        prefix = f"{escaped}@" if login and (self.user or self.password) else ""
+        return f"{self.scheme}://{prefix}{self.authority}{self.path}"
+
+    def __repr__(self) -> str:
+        if not self.is_network:
+            return f"csi://{self.path}" if self.kind == "csi" else self.path
+        login = "***@" if self.user or self.password else ""
+        path = _SECRET_PARAMETER.sub(r"\1***", self.path)
+        return f"{self.scheme}://{login}{self.authority}{path}"
+
+
+def _network(scheme: str, rest: str) -> Source:
+    # People paste passwords as they are, so the login runs to the last @.
+    login, _, location = rest.rpartition("@")
+    if "/" in login.partition(":")[0]:
+        login, location = "", rest
+    elif _HOST_THEN_PATH.search(login):
+        raise InputError("it is unclear where the URL's password ends; write @ as %40 in the password and the path")
+    user, _, password = (part if _STRAY_PERCENT.search(part) else unquote(part) for part in login.partition(":"))
+    try:
+        parts = urlsplit(f"//{location}", allow_fragments=False)
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS[scheme]
+    except ValueError:
+        host = ""
+    if not re.fullmatch(r"[\w.:%-]+", host):
+        raise InputError(f"the URL has no valid host and port; write it as {scheme}://user:password@host:port/path")
+    path = quote(location[len(parts.netloc) :], safe="%/?&=:;,+@!$'()*[]~", errors="surrogateescape")
+    return Source("rtsp" if scheme.startswith("rtsp") else "http", path, scheme, host, port, user, password)
+
+
+def _device(kind: Kind, text: str) -> Source:
+    path, _, query = text.partition("?")
+    options = {key: value for key, _, value in (item.partition("=") for item in query.split("&") if item)}
+    if not all(key in _DEVICE_OPTIONS and re.fullmatch(_DEVICE_OPTIONS[key], value) for key, value in options.items()):
+        raise InputError("a USB or CSI camera takes these options: ?size=1280x720&fps=30&format=mjpeg")
+    return Source(kind, path, options=options)

@@ -1,0 +1,43 @@
+import pytest
+
+from tests.rtsp import RtspServer, find_mediamtx
+from tests.video.clips import write_clip
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """Four seconds of H.264, with three keyframes a second."""
+    return write_clip(tmp_path_factory.mktemp("clip") / "clip.mp4", count=120)
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    if not find_mediamtx():
+        pytest.skip("needs mediamtx on PATH, or GRIDSIGHT_MEDIAMTX")
+    servers = []
+
+    def start(**settings):
+        servers.append(RtspServer(tmp_path, **settings).start())
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def stand_in_elements(monkeypatch):
+    """GStreamer's software elements in the place of a Jetson's."""
+    pytest.importorskip("gi", reason="needs PyGObject and GStreamer")
+    from gridsight.media.video import gstreamer, jetson
+
+    if not gstreamer.gst().ElementFactory.find("avdec_h264"):
+        pytest.skip("needs GStreamer's libav plugin")
+    monkeypatch.setattr(jetson, "DECODERS", {"h264": "avdec_h264 max-threads=1", "hevc": "avdec_h265 max-threads=1"})
+    monkeypatch.setattr(jetson, "CONVERTER", "videoconvert")
+    monkeypatch.setattr(jetson, "SENSOR", "videotestsrc is-live=true pattern=red name=sensor{sensor} ! video/x-raw")
