@@ -11,7 +11,10 @@ from gridsight.core.errors import GridsightError, SettingsError
 
 # Each is a module here, with a function of the same name.
 COMMANDS = [
+    "serve",
+    "detect",
     "inspect",
+    "eval",
 ]
 
 EXIT_FAILED, EXIT_USAGE = 1, 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any
 
 import yaml
 
@@ -12,8 +12,8 @@ from gridsight.core.errors import SettingsError
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.service import ServiceSettings
 
-_ONLY_IN_THE_FILE = {"version", "deepstack", "models"}
-_OF_ONE_MODEL = {"model", "config", "labels", "calibration"}
+_ONLY_IN_THE_FILE = {"version", "deepstack_labels", "models"}
+_OF_ONE_MODEL = {"model", "config", "prototxt", "labels", "calibration"}
 
 
 def load_settings(path: Path | None = None, model_flags: ModelSettings | None = None) -> ServiceSettings:

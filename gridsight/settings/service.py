@@ -10,12 +10,6 @@ from gridsight.settings.base import Strict
 from gridsight.settings.model import ModelSettings
 
 
-class DeepStackSettings(Strict):
-    threshold: Optional[float] = Field(default=None, ge=0, le=1)
-    # Frigate drops all that follows a label it does not know, so these get COCO's names or are left out.
-    labels: Dict[str, Optional[str]] = {"bag": "handbag", "face": None, "road_sign": None}
-
-
 class ServiceSettings(Strict):
     version: Literal[1] = 1
     host: str = Field(default="127.0.0.1", min_length=1)
@@ -27,7 +21,8 @@ class ServiceSettings(Strict):
     max_queued_mb: int = Field(default=512, ge=1)
     upload_timeout: float = Field(default=10, gt=0)
     access_log: bool = False
-    deepstack: DeepStackSettings = DeepStackSettings()
+    # Frigate drops all that follows a label it does not know; these are NVIDIA's that its default map lacks.
+    deepstack_labels: Dict[str, Optional[str]] = dict.fromkeys(["bag", "face", "road_sign", "roadsign"])
     models: List[ModelSettings] = Field(default=[ModelSettings()], min_length=1)
 
     @field_validator("allowed_hosts", mode="before")

@@ -1,0 +1,201 @@
+"""What `gridsight detect` writes: JSON Lines, KITTI labels, a COCO file and annotated pictures."""
+
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import ExitStack, suppress
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Iterable, Sequence, TextIO
+
+import cv2
+
+from gridsight.cli.inputs import Input
+from gridsight.core.errors import InputError, SettingsError
+from gridsight.media.draw import annotated_jpeg, draw
+from gridsight.media.photos import PHOTO_SUFFIXES
+from gridsight.pipeline.detector import Result
+
+
+class Format(str, Enum):
+    jsonl = "jsonl"
+    kitti = "kitti"
+    coco = "coco"
+
+
+class Writer:
+    """Made before the model loads, to refuse bad targets early. It touches no file until there is a result."""
+
+    targets: Iterable[Path] = ()
+
+    def write(self, item: Input, result: Result) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+def make_writers(inputs: Sequence[Input], form: Format, output: Path | None, annotate: Path | None) -> list[Writer]:
+    writers: list[Writer]
+    if form is not Format.kitti:
+        writers = [_JsonLines(output) if form is Format.jsonl else _Coco(output)]
+    elif output:
+        writers = [_KittiFiles(inputs, output)]
+    elif len(inputs) > 1:
+        raise SettingsError("KITTI labels are a file for each photo; name their folder with --output")
+    else:
+        writers = [_KittiText(None)]
+    if annotate:
+        writers.append(_Pictures(inputs, annotate))
+
+    read = {_identity(item.path) for item in inputs if item.path} - {None}
+    for target in (target for writer in writers for target in writer.targets):
+        if _identity(target) in read:
+            raise SettingsError(f"{target} is an input and would be overwritten; write to a place outside the inputs")
+    return writers
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every link to a file."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+def _file_for_each(inputs: Sequence[Input], folder: Path, suffix: str) -> dict[Input, Path]:
+    """Equal names are numbered, also those equal but for letter case, which memory cards ignore."""
+    if folder.is_file():
+        raise SettingsError(f"{folder} is a file, but a folder is needed")
+    natural = {item: item.name.with_suffix(suffix) for item in inputs}
+    reserved = {str(name).casefold() for name in natural.values()}
+    uses: dict[str, int] = {}
+    files = {}
+    for item, name in natural.items():
+        key, stem = str(name).casefold(), name.stem
+        uses[key] = uses.get(key, 0) + 1
+        while uses[key] > 1:
+            name = name.with_name(f"{stem}-{uses[key]}{suffix}")
+            if str(name).casefold() not in reserved:
+                break
+            uses[key] += 1
+        files[item] = folder / name
+    return files
+
+
+def _save(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+class _Text(Writer):
+    """To one file, or to standard output."""
+
+    def __init__(self, path: Path | None) -> None:
+        if path and (path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES):
+            raise SettingsError(f"--output names the file for the results, not {path}; pictures go to --annotate")
+        self._path, self._files = path, ExitStack()
+        self.targets = [path] if path else []
+
+    @cached_property
+    def _stream(self) -> TextIO:
+        if self._path is None:
+            return sys.stdout
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        return self._files.enter_context(self._path.open("w", encoding="utf-8"))
+
+    def emit(self, text: str) -> None:
+        self._stream.write(text)
+        self._stream.flush()
+
+    def close(self) -> None:
+        self._files.close()
+
+
+class _JsonLines(_Text):
+    def write(self, item: Input, result: Result) -> None:
+        self.emit(json.dumps({"source": item.source, **result.detections.to_dict()}) + "\n")
+
+
+class _Coco(_Text):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path)
+        self._images: list[dict[str, Any]] = []
+        self._boxes: list[dict[str, Any]] = []
+        self._labels: Sequence[str] = ()
+
+    def write(self, item: Input, result: Result) -> None:
+        found, image_id = result.detections, len(self._images) + 1
+        self._labels = found.class_names
+        size = {"width": found.width, "height": found.height}
+        self._images.append({"id": image_id, "file_name": str(item.name), "source": item.source, **size})
+        for detection in found.to_dict()["detections"]:
+            left, top, right, bottom = detection["box"]
+            width, height = round(right - left, 2), round(bottom - top, 2)
+            self._boxes.append(
+                {
+                    "id": len(self._boxes) + 1,
+                    "image_id": image_id,
+                    "category_id": detection["class_id"] + 1,
+                    "bbox": [left, top, width, height],
+                    "area": round(width * height, 2),
+                    "iscrowd": 0,
+                    "score": detection["confidence"],
+                }
+            )
+
+    def close(self) -> None:
+        if self._images:
+            categories = [{"id": number, "name": label} for number, label in enumerate(self._labels, 1)]
+            parts = {"info": {}, "images": self._images, "categories": categories, "annotations": self._boxes}
+            self.emit(json.dumps(parts) + "\n")
+        super().close()
+
+
+def _kitti(result: Result) -> str:
+    """As TAO writes it. Spaces separate the fields, so a label may hold none."""
+    found = result.detections
+    return "".join(
+        f"{'_'.join(label.split())} 0.00 0 0.00 {' '.join(f'{side:.3f}' for side in box)}{' 0.00' * 7} {score:.3f}\n"
+        for label, box, score in zip(found.labels, found.boxes, found.confidence)
+    )
+
+
+class _KittiText(_Text):
+    def write(self, item: Input, result: Result) -> None:
+        self.emit(_kitti(result))
+
+
+class _KittiFiles(Writer):
+    def __init__(self, inputs: Sequence[Input], folder: Path) -> None:
+        self._files = _file_for_each(inputs, folder, ".txt")
+        self.targets = self._files.values()
+        for item, file in self._files.items():
+            if item.path and file.exists() and _identity(file.parent) == _identity(item.path.parent):
+                raise SettingsError(f"{file} may hold its photo's true labels; choose another --output")
+
+    def write(self, item: Input, result: Result) -> None:
+        _save(self._files[item], _kitti(result).encode())
+
+
+class _Pictures(Writer):
+    def __init__(self, inputs: Sequence[Input], path: Path) -> None:
+        if path.suffix.lower() not in PHOTO_SUFFIXES or path.is_dir():
+            self._files = _file_for_each(inputs, path, ".jpg")
+        elif len(inputs) > 1:
+            raise SettingsError(f"{len(inputs)} photos cannot be drawn into {path}; give --annotate a folder")
+        else:
+            self._files = dict.fromkeys(inputs, path)
+        self.targets = self._files.values()
+
+    def write(self, item: Input, result: Result) -> None:
+        path = self._files[item]
+        if path.suffix.lower().startswith(".j"):
+            _save(path, annotated_jpeg(*result))
+            return
+        encoded, content = cv2.imencode(path.suffix, draw(*result))
+        if not encoded:
+            raise InputError(f"the picture is too large for {path.suffix}; annotate to a .jpg or .png file")
+        _save(path, content.tobytes())

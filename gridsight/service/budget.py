@@ -1,0 +1,95 @@
+"""The bound on the memory that requests hold. All of it runs on the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any, Awaitable, Callable
+
+from starlette.requests import ClientDisconnect
+
+from gridsight.core.errors import BusyError
+
+_BUSY = "the service holds as much work as the setting max_queued_mb allows; send the request again shortly"
+# Pictures leave the rest to bodies, so that a burst queues up compressed instead of being refused.
+_PART_FOR_WORK = 0.75
+
+
+class Budget:
+    """A body gets its bytes at once or is refused. Work, such as a decoded picture, waits its turn for them.
+
+    So that every legal request can run, a lone body and one piece of work at a time may pass the limit.
+    """
+
+    def __init__(self, limit: int, patience: float = 10) -> None:
+        self.limit, self.patience = limit, patience
+        self.used = 0
+        self._working = 0
+        self._waiting: dict[Share, tuple[int, asyncio.Future[None]]] = {}
+
+    def share(self) -> Share:
+        return Share(self)
+
+    def _has_room_for_work(self, size: int) -> bool:
+        return not self._working or self.used + size <= self.limit * _PART_FOR_WORK
+
+    def _start(self, share: Share, size: int) -> None:
+        self.used += size
+        self._working += 1
+        share.held += size
+        share.working = True
+
+    def _start_waiting_work(self) -> None:
+        while self._waiting:
+            share, (size, turn) = next(iter(self._waiting.items()))
+            if not self._has_room_for_work(size):
+                return
+            del self._waiting[share]
+            self._start(share, size)
+            turn.set_result(None)
+
+
+class Share:
+    """What one request holds, until its `with` block ends."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self.held = 0
+        self.working = False
+
+    def check(self, size: int) -> None:
+        budget = self._budget
+        if budget.used + size > budget.limit and budget.used > self.held:
+            raise BusyError(_BUSY)
+
+    def take(self, size: int) -> None:
+        self.check(size)
+        self._budget.used += size
+        self.held += size
+
+    async def wait_for(self, size: int, disconnected: Callable[[], Awaitable[Any]]) -> None:
+        """Once for a request. `disconnected` returns when the client has gone."""
+        budget = self._budget
+        if not budget._waiting and budget._has_room_for_work(size):
+            budget._start(self, size)
+            return
+        turn = asyncio.get_running_loop().create_future()
+        budget._waiting[self] = size, turn
+        gone = asyncio.ensure_future(disconnected())
+        try:
+            await asyncio.wait([turn, gone], timeout=budget.patience, return_when=asyncio.FIRST_COMPLETED)
+            if gone.done():
+                raise ClientDisconnect
+            if not turn.done():
+                raise BusyError(_BUSY)
+        finally:
+            gone.cancel()
+
+    def __enter__(self) -> Share:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        budget = self._budget
+        budget._waiting.pop(self, None)
+        budget.used -= self.held
+        budget._working -= self.working
+        budget._start_waiting_work()

@@ -1,0 +1,82 @@
+// The list of cameras: tiles, their state, and adding and removing.
+
+import { $, call } from "./api.js";
+import { screens } from "./wall.js";
+
+const wall = $("#wall");
+const form = $("#add");
+const error = $("#camera-error");
+const tiles = new Map();
+const pathOf = (id) => `v1/streams/${encodeURIComponent(id)}`;
+
+export async function refreshCameras() {
+  const { streams } = await (await call("v1/streams")).json();
+  for (const [id, tile] of tiles) {
+    if (!streams.some((stream) => stream.id === id)) {
+      tile.remove();
+      tiles.delete(id);
+      screens.delete(id);
+    }
+  }
+  for (const stream of streams) update(tiles.get(stream.id) ?? addTile(stream.id), stream);
+  const live = streams.filter((stream) => stream.state === "live").length;
+  $("#summary").textContent = streams.length ? `${live} of ${streams.length} live` : "";
+  $("#no-cameras").hidden = streams.length > 0;
+  wall.classList.toggle("crowded", streams.length > 6);
+  return streams;
+}
+
+function addTile(id) {
+  const tile = $("#tile").content.firstElementChild.cloneNode(true);
+  const [view, remove] = [$(".view", tile), $(".remove", tile)];
+  $("h3", tile).textContent = id;
+  view.setAttribute("aria-label", `Enlarge ${id}`);
+  view.onclick = () => {
+    view.setAttribute("aria-pressed", tile.classList.toggle("large"));
+    tile.scrollIntoView({ block: "nearest" });
+  };
+  remove.setAttribute("aria-label", `Remove ${id}`);
+  remove.onclick = () => confirm(`Remove the camera “${id}”?`) && change(pathOf(id), { method: "DELETE" });
+  wall.append(tile);
+  tiles.set(id, tile);
+  screens.set(id, { canvas: $("canvas", tile), path: `${pathOf(id)}/snapshot.jpg`, live: false, due: 0 });
+  return tile;
+}
+
+function update(tile, stream) {
+  const live = stream.state === "live";
+  const faults = Object.entries(stream.outputs ?? {}).filter(([, output]) => output?.error);
+  tile.dataset.state = $(".state", tile).textContent = stream.state;
+  $("h3", tile).title = stream.source;
+  $(".rate", tile).textContent = live ? `${stream.fps.toFixed(stream.fps < 9.95 ? 1 : 0)} fps` : "";
+  $(".rate", tile).title = `${stream.frames} frames, ${stream.dropped} dropped, decoder: ${stream.decoder}`;
+  $(".problem", tile).textContent = stream.error ?? faults.map(([name, output]) => `${name}: ${output.error}`).join("; ");
+  screens.get(stream.id).live = live;
+}
+
+async function change(path, options) {
+  try {
+    await call(path, { seconds: 30, ...options });
+    error.textContent = "";
+    await refreshCameras();
+    return true;
+  } catch (failure) {
+    error.textContent = failure.message;
+    return false;
+  }
+}
+
+// A login in fields of its own stays off the screen.
+function withLogin(source, user, password) {
+  const login = `${encodeURIComponent(user)}:${encodeURIComponent(password)}@`;
+  return user || password ? source.replace("://", () => `://${login}`) : source;
+}
+
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  const { camera, source, user, password } = Object.fromEntries(new FormData(form));
+  const body = JSON.stringify({ id: camera.trim(), source: withLogin(source.trim(), user, password) });
+  $("button", form).disabled = true;
+  if (await change("v1/streams", { method: "POST", headers: { "Content-Type": "application/json" }, body })) form.reset();
+  $("button", form).disabled = false;
+};
