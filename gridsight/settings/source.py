@@ -15,6 +15,8 @@ MAX_LENGTH = 2048
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
 _HOST_THEN_PATH = re.compile(r"(?:^|@)(?:localhost|\[[\w:.]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?/")
+# Taken for a file's name, its password would be shown.
+_MISTYPED_URL = re.compile(r"\s*(rtsps?|https?)(:/|//)|[^/]*:.*@", re.IGNORECASE)
 _STRAY_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _DEVICE_OPTIONS = {"size": r"\d{2,5}x\d{2,5}", "fps": r"[1-9]\d{0,2}", "format": r"\w+"}
 
@@ -41,6 +43,8 @@ class Source:
             raise InputError(f"a source is one line of 1 to {MAX_LENGTH} characters")
         match = re.fullmatch(r"([\w+.:,-]+?)://(.*)", text.strip())
         if not match:
+            if _MISTYPED_URL.match(text):
+                raise InputError("a camera's URL starts with rtsp://, rtsps://, http:// or https://")
             return _device("usb", text) if re.match(r"/dev/(video\d|v4l/)", text) else cls("file", text)
         scheme, rest = match[1].lower(), match[2]
         if scheme in _PORTS:

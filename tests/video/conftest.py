@@ -1,6 +1,10 @@
 import pytest
 
+from gridsight import Detector
+from gridsight.pipeline.camera import Camera
+from gridsight.settings.camera import CameraSettings
 from tests.rtsp import RtspServer, find_mediamtx
+from tests.stubs import write_one_box_model
 from tests.video.clips import write_clip
 
 
@@ -41,3 +45,29 @@ def stand_in_elements(monkeypatch):
     monkeypatch.setattr(jetson, "DECODERS", {"h264": "avdec_h264 max-threads=1", "hevc": "avdec_h265 max-threads=1"})
     monkeypatch.setattr(jetson, "CONVERTER", "videoconvert")
     monkeypatch.setattr(jetson, "SENSOR", "videotestsrc is-live=true pattern=red name=sensor{sensor} ! video/x-raw")
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return write_one_box_model(tmp_path_factory.mktemp("model") / "stub.onnx")
+
+
+@pytest.fixture
+def detector(model):
+    with Detector(model, backend="cpu", filter="nearest") as detector:
+        yield detector
+
+
+@pytest.fixture
+def watch(detector):
+    """Starts a camera."""
+    cameras = []
+
+    def start(source, guarded=False, **settings):
+        cameras.append(Camera(CameraSettings(id=len(cameras), source=str(source), **settings), detector, guarded))
+        cameras[-1].start()
+        return cameras[-1]
+
+    yield start
+    for camera in cameras:
+        camera.close()

@@ -21,7 +21,7 @@ FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 5.0
 # A connection that has lasted this long starts the back-off afresh.
 _STEADY_SECONDS = 10
-_STOP_SECONDS = 2.0
+STOP_SECONDS = 2.0
 # A paced file that is further behind than this goes on from where it is.
 _MAX_LATE_SECONDS = 0.25
 
@@ -82,7 +82,7 @@ class Feed:
     def join(self, deadline: float | None = None) -> None:
         """Waits briefly. A thread in a call that cannot be interrupted, such as a name's look-up, ends after it."""
         if self._thread and self._thread is not threading.current_thread():
-            self._thread.join(_STOP_SECONDS if deadline is None else max(0, deadline - time.monotonic()))
+            self._thread.join(STOP_SECONDS if deadline is None else max(0, deadline - time.monotonic()))
 
     def _run(self) -> None:
         pause = FIRST_RETRY_SECONDS

@@ -1,0 +1,65 @@
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gridsight.core.errors import InputError, SettingsError
+from gridsight.settings.camera import CameraSettings
+from gridsight.settings.source import Source
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(st.characters(codec="utf-8"), min_size=1, max_size=30))
+def test_any_escaped_password_survives_and_stays_hidden(password):
+    source = Source.parse(f"rtsp://admin:{quote(password, safe='')}@cam.local:8554/live")
+    assert source.password == password
+    assert str(source) == repr(source) == "rtsp://***@cam.local:8554/live"
+
+
+@pytest.mark.parametrize("password", ["p@ss", "a/b", "123/4", "a#b?c", "100%", "x:y@z/ w", "[ü]"])
+def test_passwords_may_be_pasted_as_they_are(password):
+    source = Source.parse(f"RTSP://admin:{password}@10.0.0.2/live?channel=1\r\n")
+    assert (source.user, source.password, source.host, source.path) == (
+        "admin",
+        password,
+        "10.0.0.2",
+        "/live?channel=1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("http://cam/video?user=a&pwd=hunter2&size=1", "http://cam/video?user=a&pwd=***&size=1"),
+        ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=***"),
+        ("https://[::1]:81/a@b?access_token=hunter2", None),
+        ("rtsp://cam/a@b", "rtsp://cam/a@b"),
+        ("rtsp://admin:hunter2@10.0.0.2/a@b", None),
+        ("rtsp://admin:hunter2", None),
+        ("rtsp://admin:hunter2@cam:99999/", None),
+        ("rtmp://admin:hunter2@cam/", None),
+        ("rtsp:/admin:hunter2@cam/", None),
+        ("admin:hunter2@10.0.0.2:554/live", None),
+        ("rtsp://admin:hunter2@cam/a\r\nHeader: x", None),
+        ("v4l2:///dev/video0?size=640x480&fps=15", "/dev/video0"),
+        ("csi://0?size=1x1 ! filesink", None),
+        ("file:///clips/a%20b.mp4", "/clips/a b.mp4"),
+    ],
+)
+def test_what_is_shown_of_a_source(text, shown):
+    if shown:
+        assert str(Source.parse(text)) == shown
+        assert "hunter2" not in repr(CameraSettings(id="a", source=text))
+    else:
+        with pytest.raises(InputError):
+            Source.parse(text)
+        with pytest.raises(SettingsError) as refusal:
+            CameraSettings.parse({"id": "a", "source": text})
+        assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("id", ["", "..", "a/b", "a b", "a\n", "x" * 65, None, True])
+def test_ids_fit_urls_and_file_names(id):
+    with pytest.raises(SettingsError, match="id: must be"):
+        CameraSettings.parse({"id": id, "source": "a.mp4"})
