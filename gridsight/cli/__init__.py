@@ -14,6 +14,9 @@ COMMANDS = [
     "serve",
     "detect",
     "inspect",
+    "build",
+    "profile",
+    "bench",
     "eval",
 ]
 

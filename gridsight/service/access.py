@@ -8,6 +8,7 @@ import logging
 import re
 import secrets
 import time
+from functools import lru_cache
 
 from starlette.exceptions import HTTPException
 from starlette.requests import cookie_parser
@@ -22,6 +23,7 @@ SESSION_SECONDS = 30 * 24 * 3600
 _PORT = re.compile(r":\d*$")
 
 
+@lru_cache(maxsize=32)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -56,6 +56,8 @@ class Gateway:
             if answered:
                 raise
             await error_reply(path, error)(scope, receive, answer)
+            # A failed future and its error's frames form a cycle, which would hold the upload outside the budget.
+            error.__traceback__ = error.__context__ = None
 
     def _check_access(self, path: str, headers: dict[bytes, bytes]) -> None:
         access = self._service.access

@@ -5,7 +5,7 @@ import yaml
 
 from tests import stubs
 
-CONFIG = "[property]\nonnx-file=net.onnx\nnet-scale-factor=0.5\n[class-attrs-all]\ntopk=7\n"
+CONFIG = "[property]\nonnx-file=net.onnx\nnum-detected-classes=1\nnet-scale-factor=0.5\n[class-attrs-all]\ntopk=7\n"
 
 
 def test_an_onnx_file_is_described_without_its_backend(gridsight):
