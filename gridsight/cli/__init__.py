@@ -18,6 +18,7 @@ COMMANDS = [
     "profile",
     "bench",
     "eval",
+    "convert",
 ]
 
 EXIT_FAILED, EXIT_USAGE = 1, 2

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from gridsight.core.errors import ModelError, SettingsError
 from gridsight.core.job import Job
-from gridsight.engines.lane import Lane, Recipe
+from gridsight.engines.lane import Lane, Lap, Recipe
 from gridsight.engines.model_file import ModelFile, onnx_tensors
+from gridsight.engines.twins import open_with_twins
 from gridsight.kernels.cluster import Rows, cluster
 from gridsight.kernels.preprocess import preprocess
 
@@ -24,7 +25,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def open_session(graph: onnx.ModelProto) -> Any:
+def open_session(graph: onnx.ModelProto, trace_folder: str | None = None) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -32,6 +33,8 @@ def open_session(graph: onnx.ModelProto) -> Any:
     # Spinning between layers would take the cores from decoding and resizing.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
+    if trace_folder:
+        options.enable_profiling, options.profile_file_prefix = True, f"{trace_folder}/trace"
     try:
         return onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors share no narrower base
@@ -44,7 +47,7 @@ def open_lanes(model: ModelFile) -> list[Lane]:
     if model.settings.device != ["gpu"]:
         raise SettingsError(f"device {','.join(model.settings.device)} needs the tensorrt backend and that hardware")
     recipe = Recipe.of(model, onnx_tensors(model.graph))
-    session = open_session(model.graph)
+    session = open_with_twins(model.graph, open_session)
     return [CpuLane(session, recipe) for _ in range(_LANES)]
 
 
@@ -57,9 +60,15 @@ class CpuLane:
         # On a CPU a batch is no faster than its frames, and each would wait for all the others.
         self.max_batch = max(recipe.layout.input.shape[0], 1)
 
-    def detect(self, jobs: Sequence[Job]) -> Rows:
-        coverage, boxes = self.infer(preprocess(jobs, self.recipe.input))
-        return cluster(coverage, boxes, self.recipe.grid, self.recipe.methods, [job.threshold for job in jobs])
+    def detect(self, jobs: Sequence[Job], lap: Lap | None = None) -> Rows:
+        lap = lap or (lambda stage: None)
+        batch = preprocess(jobs, self.recipe.input)
+        lap("preprocess")
+        coverage, boxes = self.infer(batch)
+        lap("network")
+        rows = cluster(coverage, boxes, self.recipe.grid, self.recipe.methods, [job.threshold for job in jobs])
+        lap("cluster")
+        return rows
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         layout, count = self.recipe.layout, len(batch)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Protocol, Sequence
+from typing import Any, Callable, Protocol, Sequence
 
 from numpy.typing import NDArray
 
@@ -15,6 +15,9 @@ from gridsight.kernels.cluster import Rows
 from gridsight.kernels.grid import GridSpec, Method
 from gridsight.kernels.preprocess import InputSpec
 from gridsight.settings.model import ClassRules
+
+Lap = Callable[[str], None]
+"""Told the name of each stage as it ends."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class Lane(Protocol):
     device: str
     precision: str
 
-    def detect(self, jobs: Sequence[Job]) -> Rows:
-        """Preprocess, infer, decode and cluster."""
+    def detect(self, jobs: Sequence[Job], lap: Lap | None = None) -> Rows:
+        """Preprocess, infer, decode and cluster. With `lap`, the stages do not overlap."""
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The network alone: coverage and boxes for a preprocessed batch."""

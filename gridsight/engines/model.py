@@ -15,7 +15,7 @@ from gridsight.core.detections import Detections
 from gridsight.core.errors import DeviceError, GridsightError, InputError
 from gridsight.core.job import Job
 from gridsight.engines import cpu
-from gridsight.engines.lane import Lane, Recipe
+from gridsight.engines.lane import Lane, Lap, Recipe
 from gridsight.engines.model_file import ModelFile, open_model
 from gridsight.engines.results import ResultMaker
 from gridsight.engines.trt import backend as trt
@@ -73,7 +73,7 @@ class Model:
 
     def __init__(self, settings: ModelSettings) -> None:
         file = open_model(settings)
-        self.settings = file.settings
+        self.file, self.settings = file, file.settings
         self.backend, reason = choose_backend(file.settings.backend)
         log.info("backend %s: %s", self.backend, reason)
         self._lanes = cpu.open_lanes(file) if self.backend == "cpu" else trt.open_lanes(file)
@@ -114,9 +114,9 @@ class Model:
         with self.lane() as lane:
             return [found for part in _batches(jobs, lane) for found in self.detect_on(lane, part)]
 
-    def detect_on(self, lane: Lane, jobs: Sequence[Job]) -> list[Detections]:
+    def detect_on(self, lane: Lane, jobs: Sequence[Job], lap: Lap | None = None) -> list[Detections]:
         """One batch, on a borrowed lane."""
-        return self._results(lane.detect(jobs), jobs)
+        return self._results(lane.detect(jobs, lap), jobs)
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The network alone, on a preprocessed batch of any size: coverage and boxes."""

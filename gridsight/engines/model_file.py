@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
 from gridsight.core.errors import ModelError, SettingsError
 from gridsight.core.layout import Tensor
@@ -77,7 +79,21 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         raise ModelError(f"{path} is not a whole ONNX file or a TensorRT engine ({error}); get it again") from None
     if not graph.graph.output:
         raise ModelError(f"{path} holds no network: it is empty, cut short or not an ONNX file")
+    _widen_weights(graph.graph)
     return graph
+
+
+def _widen_weights(network: onnx.GraphProto) -> None:
+    """A file may store weights as FP16 behind a Cast, but TensorRT 8 and DLAs want a convolution's as constants."""
+    halves = {weight.name: weight for weight in network.initializer if weight.data_type == onnx.TensorProto.FLOAT16}
+    readers = Counter(name for node in network.node for name in node.input)
+    readers.update(value.name for value in (*network.input, *network.output))
+    for index, node in reversed(list(enumerate(network.node))):
+        if node.op_type == "Cast" and node.input[0] in halves and readers[node.input[0]] == 1:
+            weight = halves[node.input[0]]
+            if onnx.helper.get_node_attr_value(node, "to") == onnx.TensorProto.FLOAT:
+                weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype("f"), node.output[0]))
+                del network.node[index]
 
 
 def onnx_tensors(graph: onnx.ModelProto) -> list[Tensor]:

@@ -63,7 +63,7 @@ class Detector:
         if isinstance(pictures, (list, tuple)):
             return [future.result().detections for future in self.map(pictures, threshold)]
         picture = _open(pictures)
-        return self.model.detect([Job(picture.decode() if isinstance(picture, Photo) else picture, threshold)])[0]
+        return self.model.detect([Job(self.decode(picture), threshold)])[0]
 
     def map(self, pictures: Iterable[Picture], threshold: float | None = None) -> Iterator[Future[Result]]:
         """A future for each picture, in order, with a few batches under way. A bad picture fails only its own."""
@@ -100,6 +100,9 @@ class Detector:
             self._start(picture, threshold, result)
         return result
 
+    def decode(self, picture: Frame | Photo) -> Frame:
+        return picture.decode() if isinstance(picture, Photo) else picture
+
     def close(self) -> None:
         """Finishes the accepted work, then frees the model."""
         self._closed = True
@@ -123,7 +126,7 @@ class Detector:
 
         if result.set_running_or_notify_cancel():
             try:
-                frame = picture.decode() if isinstance(picture, Photo) else picture
+                frame = self.decode(picture)
                 self.batcher.submit(Job(frame, threshold)).add_done_callback(finish)
             except Exception as error:
                 result.set_exception(error)

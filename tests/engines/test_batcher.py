@@ -76,7 +76,7 @@ def test_unequal_devices_each_work_at_their_own_pace_and_batch_size(tmp_path, ba
     done = Counter()
     for lane, delay in [(fast, 0), (slow, 0.3)]:
 
-        def detect(jobs, lane=lane, delay=delay, real=lane.detect):
+        def detect(jobs, lap, lane=lane, delay=delay, real=lane.detect):
             assert len(jobs) <= lane.max_batch
             time.sleep(delay)
             done[lane] += len(jobs)

@@ -72,8 +72,10 @@ def test_the_fp16_graph_for_strongly_typed_tensorrt(tmp_path):
     np.testing.assert_allclose(detect(tmp_path / "half.onnx", picture).boxes, box, atol=0.1)
 
 
-def test_a_q_dq_model(data, lpdnet, lpdnet_cache, tmp_path, backend):
-    graph = quantized(onnx.load(str(lpdnet)), ranges_for(lpdnet, lpdnet_cache))
+def test_a_q_dq_model(data, lpdnet, tmp_path, backend):
+    for photo in list(truth.plates(data))[3::6]:
+        (tmp_path / photo.name).symlink_to(photo)
+    graph = quantized(onnx.load(str(lpdnet)), ranges_for(lpdnet, tmp_path))
     onnx.checker.check_model(graph)
     assert sum(node.op_type == "Conv" and node.input[1].endswith("/dq") for node in graph.graph.node) == 23
     onnx.save(graph, str(tmp_path / "qdq.onnx"))

@@ -11,6 +11,7 @@ from gridsight.engines.calibration import int8_ranges
 from gridsight.engines.int8 import is_quantized
 from gridsight.engines.lane import Lane, Recipe
 from gridsight.engines.model_file import ModelFile, onnx_tensors
+from gridsight.engines.plugins import prepare_graph, prepare_plan
 from gridsight.engines.trt import api
 from gridsight.engines.trt.build import BuildOptions
 from gridsight.engines.trt.cache import load_engine
@@ -52,6 +53,7 @@ def open_engine(model: ModelFile, target: Target) -> tuple[Engine, bytes]:
     """The engine and its plan, built if need be. Call it inside `target.gpu.current()`."""
     if model.graph is None:
         plan = model.path.read_bytes()
+        prepare_plan(plan, model.settings.plugins, target.gpu)
         return Engine(plan, str(model.path), target.dla_core), plan
     recipe = Recipe.of(model, onnx_tensors(model.graph))  # refuses a wrong model before minutes of building
     options = BuildOptions.of(model.settings, target.gpu, target.dla_core)
@@ -59,7 +61,8 @@ def open_engine(model: ModelFile, target: Target) -> tuple[Engine, bytes]:
         raise SettingsError("a DLA runs neither FP32 nor Q/DQ models; use fp16, or int8 with a calibration")
     if options.precision == "int8" and not is_quantized(model.graph):
         options = replace(options, ranges=int8_ranges(model.graph, model.settings.calibration, recipe))
-    return load_engine(model.graph, options, target.gpu, model.path.stem)
+    graph = prepare_graph(model.graph, model.settings.plugins, target.gpu)
+    return load_engine(graph, options, target.gpu, model.path.stem)
 
 
 def real_precision(model: ModelFile) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Mapping
 
 import onnx
 
@@ -28,6 +28,8 @@ class BuildOptions:
     dla_core: int | None = None
     ranges: Ranges = field(default_factory=dict)
     """For INT8, unless the graph holds its own Q/DQ nodes."""
+    first_axes: Mapping[str, int] = field(default_factory=dict)
+    """The largest first axis of inputs that are not batches, such as boxes."""
 
     @classmethod
     def of(cls, settings: ModelSettings, gpu: Gpu, dla_core: int | None = None) -> BuildOptions:
@@ -99,5 +101,6 @@ def _add_batch_profile(builder: Any, config: Any, inputs: list[Any], options: Bu
         profile = builder.create_optimization_profile()
         for tensor in dynamic:
             shape = tuple(tensor.shape)[1:]
-            profile.set_shape(tensor.name, (1, *shape), (options.max_batch, *shape), (options.max_batch, *shape))
+            largest = (options.first_axes.get(tensor.name, options.max_batch), *shape)
+            profile.set_shape(tensor.name, (1, *shape), largest, largest)
         config.add_optimization_profile(profile)

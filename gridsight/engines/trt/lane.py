@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any, Sequence
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from gridsight.core.errors import ModelError
 from gridsight.core.job import Job
-from gridsight.engines.lane import Recipe
+from gridsight.engines.lane import Lap, Recipe
+from gridsight.engines.trt import api
 from gridsight.engines.trt.engine import Engine
 from gridsight.gpu.stream import Stream
 from gridsight.kernels.cluster import Rows
@@ -48,13 +50,16 @@ class TensorRtLane:
         self._enqueue_network(self.max_batch)
         stream.wait()
 
-    def detect(self, jobs: Sequence[Job]) -> Rows:
+    def detect(self, jobs: Sequence[Job], lap: Lap | None = None) -> Rows:
         layout, addresses = self.recipe.layout, self._addresses
         with self._gpu.current():
             self._preprocessor.enqueue(jobs, addresses[layout.input.name])
+            self._end_stage("preprocess", lap)
             self._enqueue_network(len(jobs))
+            self._end_stage("network", lap)
             thresholds = [job.threshold for job in jobs]
             self._clusterer.enqueue(addresses[layout.coverage.name], addresses[layout.boxes.name], thresholds)
+            self._end_stage("cluster", lap)
             self._stream.wait()
             self._preprocessor.trim()
         return self._clusterer.rows()
@@ -70,10 +75,28 @@ class TensorRtLane:
             self._stream.wait()
         return coverage, boxes
 
+    def layer_seconds(self, batch: NDArray[Any], runs: int) -> dict[str, float]:
+        """The lane stays slow afterwards: TensorRT cannot take a profiler off a context."""
+        seconds: defaultdict[str, float] = defaultdict(float)
+
+        class Profiler(api.tensorrt().IProfiler):  # type: ignore[misc]
+            def report_layer_time(self, layer_name: str, ms: float) -> None:
+                seconds[layer_name] += ms / 1000 / runs
+
+        self._profiler = self._engine.context.profiler = Profiler()
+        for _ in range(runs):
+            self.infer(batch)
+        return dict(seconds)
+
     def close(self) -> None:
         with self._gpu.current():
             self._engine.close()
             self._stream.close()
+
+    def _end_stage(self, stage: str, lap: Lap | None) -> None:
+        if lap:
+            self._stream.wait()
+            lap(stage)
 
     def _enqueue_network(self, count: int) -> None:
         """A static engine runs its whole batch; the pictures past `count` are never read."""

@@ -1,0 +1,1 @@
+"""gridsight beside its rivals, in one run. See docs/performance.md."""

@@ -1,0 +1,64 @@
+"""build, profile and bench."""
+
+import json
+import subprocess
+import sys
+
+import cv2
+import pytest
+
+from tests.engines.test_detector import detect, red_tile
+from tests.stubs import write_red_model
+
+
+def gridsight(*arguments):
+    return subprocess.run([sys.executable, "-m", "gridsight", *map(str, arguments)], capture_output=True, text=True)
+
+
+def report_of(*arguments):
+    process = gridsight(*arguments, "--json")
+    assert process.returncode == 0, process.stderr
+    return json.loads(process.stdout)
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_red_model(tmp_path / "red.onnx")
+
+
+def test_profile(model, backend):
+    report = report_of("profile", "--model", model, "--backend", backend, "--runs", 3)
+    assert list(report["stages_ms"]) == ["decode", "preprocess", "network", "cluster", "boxes", "json"]
+    assert min(report["stages_ms"].values()) > 0
+    layers = list(report["layers_ms"].values())
+    assert len(layers) >= 2
+    assert layers == sorted(layers, reverse=True)
+    assert layers[0] > 0
+
+
+def test_bench(model, backend, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.jpg"), red_tile(3)[0])
+    report = report_of("bench", tmp_path, "--model", model, "--backend", backend, "--seconds", 0.1)
+    assert (report["backend"], report["size"]) == (backend, "640x480")
+    for row in (report["photos"], report["decoded_frames"]):
+        assert row["per_second"] > 0
+        assert 0 < row["p50_ms"] <= row["p99_ms"]
+
+
+def test_build_without_a_gpu(model, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    process = gridsight("build", "--model", model)
+    assert process.returncode == 1
+    assert "needs an NVIDIA GPU" in process.stderr
+
+
+@pytest.mark.gpu
+def test_build_saves_an_engine_and_compares_it_with_fp32(model, tmp_path):
+    for index in range(10):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), red_tile(index)[0])
+    engine = tmp_path / "red.engine"
+    report = report_of("build", "--model", model, "--precision", "int8", "--calibration", tmp_path, "-o", engine)
+    assert report["agreement_with_fp32"] == {"photos": 10, "fp32_boxes": 10, "found_too": 10, "extra": 0}
+    assert report["engines"][0]["bytes"] == engine.stat().st_size
+    assert report["engines"][0]["layers"] > 0
+    assert len(detect(engine, red_tile(4)[0], backend="auto")) == 1
