@@ -18,7 +18,7 @@ BUILT_IN_MODEL = Path(__file__).parent.parent / "models" / "builtin.onnx"
 
 _OF_THE_MODEL_FILE = ("model", "prototxt", "calibration")
 _GROUPING_RULES = ("eps", "min_samples", "min_coverage_sum", "min_cluster_height")
-_SAME_GROUPING = {"hybrid": "dbscan", "deepstream-hybrid": "deepstream-dbscan"}
+_SAME_GROUPING = ({"hybrid", "dbscan"}, {"deepstream-hybrid", "deepstream-dbscan"})
 _NAMES = ", ".join(NAMED_MODELS)
 _EXPORT = "export your .tlt or .hdf5 checkpoint with TAO 5's `detectnet_v2 export`, which writes plain ONNX"
 _UNREADABLE = {
@@ -83,15 +83,16 @@ def _over_config(user: ModelSettings, path: Path, named: NamedModel | None) -> M
         config = _without(config, ["labels"])
     if user.backend == "cpu":
         config = _without(config, ["device"])
-    if "clustering" in user.model_fields_set and _grouping(user.clustering) != _grouping(config.clustering):
+    if "clustering" in user.model_fields_set and not _groups_alike(user, config):
         # One method's eps and counts mean something else, or nothing, to another.
         config = _without(config, _GROUPING_RULES)
     config = _with_usable_precision(config, user, named)
     return user.over(_with_floors_lowered(config, user, named))
 
 
-def _grouping(clustering: str) -> str:
-    return _SAME_GROUPING.get(clustering, clustering)
+def _groups_alike(user: ModelSettings, config: ModelSettings) -> bool:
+    methods = {user.clustering, config.clustering}
+    return len(methods) == 1 or (methods in _SAME_GROUPING and config.eps > 0)
 
 
 def _with_usable_precision(config: ModelSettings, user: ModelSettings, named: NamedModel | None) -> ModelSettings:
@@ -110,16 +111,24 @@ def _with_floors_lowered(config: ModelSettings, user: ModelSettings, named: Name
     """A config drops weak cells before clustering, which would make a lower `threshold` of the user's do nothing."""
     values = config.given()
     classes = values["classes"]
-    if "threshold" in user.model_fields_set:
-        for rules in (values, *classes.values()):
-            if "coverage_threshold" in rules:
-                rules["coverage_threshold"] = min(rules["coverage_threshold"], user.threshold)
+    lowest = [user.threshold] if "threshold" in user.model_fields_set else []
+    if "clustering" not in user.model_fields_set and _judges_cells_singly(config):
+        # `threshold` then drops the same cells as the floor did, and one request can lower it too.
+        lowest.append(ModelSettings().coverage_threshold)
+    for rules in (values, *classes.values()):
+        if "coverage_threshold" in rules:
+            rules["coverage_threshold"] = min([rules["coverage_threshold"], *lowest])
     labels = user.labels or config.labels or (named.settings.labels if named else None) or []
     for key, given in user.classes.items():
         if "threshold" in given.model_fields_set:
             floor = {**values, **classes.get(_class_id(key, labels), {})}["coverage_threshold"]
             classes[key] = {**classes.pop(key, {}), "coverage_threshold": min(floor, given.threshold)}
     return ModelSettings.parse(values)
+
+
+def _judges_cells_singly(config: ModelSettings) -> bool:
+    is_taos = config.clustering in ("nms", "dbscan", "hybrid")
+    return not is_taos and not any(rules.given().get("min_samples") for rules in (config, *config.classes.values()))
 
 
 def _class_id(key: int | str, labels: list[str] | Path) -> int | str:

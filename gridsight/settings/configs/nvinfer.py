@@ -125,7 +125,7 @@ def _classes(properties: Group, attributes: dict[str, Group]) -> dict[str, Any]:
     for hidden in map(int, properties.numbers("filter-out-class-ids")):
         if 0 <= hidden < count:
             classes[hidden] = {**classes.get(hidden, {}), "enabled": False}
-    return with_exceptions(shared, classes)
+    return {**with_exceptions(shared, classes), "class_limit": count}
 
 
 def _rules(properties: Group, group: Group) -> dict[str, Any]:
