@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Literal, Optional
 
 from pydantic import Field, field_validator
 
+from gridsight.core.errors import InputError
 from gridsight.settings.base import Strict
+from gridsight.settings.source import Source
 
 EncoderChoice = Literal["auto", "software"]
 
@@ -34,6 +35,9 @@ class OutputSettings(Strict):
     @field_validator("publish")
     @classmethod
     def _rtsp_only(cls, url: str | None) -> str | None:
-        if url is not None and not re.match(r"rtsps?://[^/]", url, re.IGNORECASE):
-            raise ValueError("must be an RTSP URL, such as rtsp://localhost:8554/door")
+        try:
+            if url is not None and Source.parse(url).kind != "rtsp":
+                raise ValueError("must be an RTSP URL, such as rtsp://localhost:8554/door")
+        except InputError as error:
+            raise ValueError(str(error)) from None
         return url
