@@ -5,7 +5,14 @@ import yaml
 
 from tests import stubs
 
-CONFIG = "[property]\nonnx-file=net.onnx\nnum-detected-classes=1\nnet-scale-factor=0.5\n[class-attrs-all]\ntopk=7\n"
+CONFIG = """
+[property]
+onnx-file=net.onnx
+num-detected-classes=1
+net-scale-factor=0.5
+[class-attrs-all]
+pre-cluster-threshold=0.7
+"""
 
 
 def test_an_onnx_file_is_described_without_its_backend(gridsight):
@@ -26,7 +33,7 @@ def test_a_config_is_shown_with_or_without_its_model(gridsight):
     Path("nvinfer.txt").write_text(CONFIG)
     done = gridsight("inspect", "nvinfer.txt", "--json")
     shown = json.loads(done.out)
-    assert (done.code, shown["understood"]["scale"], shown["understood"]["top_k"]) == (0, 0.5, 7)
+    assert (done.code, shown["understood"]["scale"], shown["understood"]["threshold"]) == (0, 0.5, 0.7)
     assert "net.onnx" in shown["model_not_read"]
     stubs.write_one_box_model("net.onnx")
     assert json.loads(gridsight("inspect", "nvinfer.txt", "--json").out)["settings"]["scale"] == 0.5
