@@ -10,6 +10,7 @@ from tests.plugins import cases
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 F = torch.nn.functional
+torch.set_num_threads(1)  # with more, the windows of max_unpool2d race for the pixels that they share
 
 
 def max_pool(layer, source):
