@@ -102,7 +102,11 @@ def _with_usable_precision(config: ModelSettings, user: ModelSettings, named: Na
     if config.precision == "int8":
         if user.calibration or (named and named.calibration) or (config.calibration and config.calibration.exists()):
             return config
-        log.warning("%s asks for INT8, but this model has no calibration file: building in FP16", user.config)
+        log.warning(
+            "%s asks for INT8, but this model has no calibration file; any engine built for it is FP16, "
+            "except where the model itself is quantized",
+            user.config,
+        )
         config = _updated(config, precision="fp16")
     return _without(config, ["calibration"])
 
