@@ -109,7 +109,7 @@ class RtspServer:
 
 
 class Publisher:
-    """Remuxes a clip at its real rate. With `audio`, the clip's sound is listed before its video."""
+    """Remuxes a clip at its real rate. With `audio`, the clip's sound is listed before its video, but not sent."""
 
     def __init__(self, clip, url, audio=False):
         self.url = url
@@ -136,7 +136,7 @@ class Publisher:
                 self._stopped.wait(0.1)
 
     def _play(self):
-        options = {"rtsp_transport": "tcp", "timeout": "5000000"}
+        options = {"rtsp_transport": "tcp", "timeout": "5000000", "max_interleave_delta": "1"}
         output = av.open(self.url, "w", format="rtsp", container_options=options)
         try:
             with av.open(self._clip) as clip:

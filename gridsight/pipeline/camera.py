@@ -41,6 +41,7 @@ class Camera:
         """Frames that have given a result."""
         self._dropped = 0
         self._failure: str | None = None
+        self._logged_faults: set[type] = set()
         self._stopped = False
         self._source = str(settings.origin)
         self._pending: deque[_Pending] = deque()
@@ -50,7 +51,7 @@ class Camera:
         self._lock = threading.RLock()
         if settings.decoder == "auto" and detector.model.backend == "cpu":
             settings = settings.model_copy(update={"decoder": "software"})
-        gpu = re.fullmatch(r"gpu(\d+)", detector.model.description["devices"][0])
+        gpu = re.match(r"gpu(\d+)", detector.model.description["devices"][0])
         self._feed = Feed(
             settings,
             self._submit,
@@ -156,5 +157,7 @@ class Camera:
         for callback in tuple(self._subscribers.values()):
             try:
                 callback(result)
-            except Exception:
-                log.exception("camera %s: a subscriber failed", self.id)
+            except Exception as fault:
+                if type(fault) not in self._logged_faults:
+                    self._logged_faults.add(type(fault))
+                    log.exception("camera %s: a subscriber failed", self.id)

@@ -54,7 +54,7 @@ def write_clip(
         context.width, context.height, context.pix_fmt = *size, format
         context.time_base = Fraction(1, 1000 if times else 30)
         if codec not in _OPTIONS:
-            context.bit_rate = 4_000_000
+            context.bit_rate, context.thread_count = 4_000_000, 1
         if matrix:
             context.colorspace, context.color_range = {"bt601": 6, "bt709": 1}[matrix], 1 + full_range
         to_rgb = yuv_to_rgb(matrix or ("bt709" if size[1] > 576 else "bt601"), full_range)

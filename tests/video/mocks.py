@@ -17,7 +17,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 @contextmanager
 def mock(answer):
-    """Calls `answer(request's head, write)` for each HTTP or RTSP request. Gives the server, with `port` and `requests`."""
+    """Calls `answer(request's head, write)` for each HTTP or RTSP request. The server has `port` and `requests`."""
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):

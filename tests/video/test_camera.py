@@ -1,6 +1,7 @@
 """Supervision. GRIDSIGHT_SOAK=1 runs the long cases at their full length."""
 
 import gc
+import itertools
 import json
 import logging
 import os
@@ -13,7 +14,6 @@ import pytest
 
 from gridsight import Detector
 from gridsight.media.video import feed, software
-from gridsight.pipeline.batcher import Batcher
 from gridsight.pipeline.camera import Camera
 from gridsight.settings.camera import CameraSettings
 from tests.rtsp import wait_until
@@ -96,7 +96,7 @@ def test_a_blocked_read_ends_with_its_camera(server, clip, watch):
 @pytest.mark.parametrize("slow", ["detector", "decoder"])
 def test_overload_drops_frames_and_builds_no_lag(server, clip, watch, detector, monkeypatch, slow):
     if slow == "detector":
-        slow_down(monkeypatch, detector.model, "detect", lambda: 0.2)
+        slow_down(monkeypatch, detector.model, "detect_on", lambda: 0.2 * detector.model.lane_count)
     else:
         slow_down(monkeypatch, software.SoftwareDecoder, "decode", lambda: 0.1)
     publisher = server.publish(clip)
@@ -118,17 +118,15 @@ def test_overload_drops_frames_and_builds_no_lag(server, clip, watch, detector, 
     assert not SOAK or max(ages) < 1
 
 
-def test_results_stay_in_order_across_lanes(tmp_path, model, monkeypatch):
-    with Detector(model, backend="cpu", filter="nearest") as detector:
-        detector.batcher.close()
-        monkeypatch.setattr(detector.model, "lane_count", 3)
-        detector.batcher = Batcher(detector.model)
-        random = np.random.default_rng(0)
-        slow_down(monkeypatch, detector.model, "detect", lambda: random.choice([0, 0.25]))
-        camera, numbers = Camera(CameraSettings(id="a", source=str(write_clip(tmp_path / "a.mp4"))), detector), []
-        camera.subscribe(lambda result: numbers.append(number_of(result.frame)))
-        camera.start()
-        wait_for_state(camera, "ended")
+def test_results_stay_in_order_across_lanes(tmp_path, detector, monkeypatch):
+    if detector.model.lane_count < 2:
+        pytest.skip("needs two cores")
+    pauses = itertools.cycle([0.25, 0, 0, 0.25, 0.25])
+    slow_down(monkeypatch, detector.model, "detect_on", lambda: next(pauses))
+    camera, numbers = Camera(CameraSettings(id="a", source=str(write_clip(tmp_path / "a.mp4"))), detector), []
+    camera.subscribe(lambda result: numbers.append(number_of(result.frame)))
+    camera.start()
+    wait_for_state(camera, "ended")
     assert numbers == sorted(set(numbers))
     assert numbers[-1] == 29
     assert len(numbers) + camera.status()["dropped"] == 30
@@ -155,7 +153,7 @@ def test_a_rate_limit_drops_nothing(tmp_path, watch):
 
 def test_a_failing_model_is_shown(clip, watch, detector, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(detector.model, "detect", lambda jobs: 1 / 0)
+        patch.setattr(detector.model, "detect_on", lambda lane, jobs: 1 / 0)
         camera = watch(clip, loop=True)
         assert "detection failed" in wait_until(lambda: camera.status()["error"])
     wait_until(lambda: camera.status()["error"] is None)

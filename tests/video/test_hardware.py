@@ -1,4 +1,4 @@
-"""Hardware decoders against software. Without a Jetson, GStreamer runs with software elements in the hardware's place."""
+"""Hardware decoders against software. The Jetson's pipeline also runs with software elements in its decoder's place."""
 
 import threading
 from itertools import islice
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gridsight import Detector, open_video
+from gridsight.core.errors import DeviceError
 from gridsight.gpu.device import is_jetson
 from tests import truth
 from tests.video.clips import COLOR, color_of, join_clips, number_of, write_clip
@@ -125,3 +126,23 @@ def test_peoplenet_finds_the_boxes_of_the_cpu_path(data, peoplenet):
     assert len(found) == len(expected) == 100
     assert total >= 100
     assert matched >= 0.95 * total
+
+
+def test_a_camera_goes_on_in_software_when_the_hardware_fails(server, clip, stand_in_elements, monkeypatch):
+    monkeypatch.setattr("gridsight.media.video.decoder.gpu_present", lambda: True)
+    monkeypatch.setattr("gridsight.media.video.decoder.is_jetson", lambda: True)
+
+    def fail(*arguments):
+        raise DeviceError("broken")
+
+    with open_video(server.publish(clip).url) as video:
+        assert next(video).format == "nv12"
+        monkeypatch.setattr("gridsight.media.video.gstreamer.Pipeline.push", fail)
+        frame = next(frame for frame in islice(video, 100) if frame.format == "i420")
+        assert video.decoder == "software"
+    assert np.abs(color_of(frame) - COLOR).max() <= 4
+
+
+def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path, decoder):
+    path = write_clip(tmp_path / "clip.mp4", times=[40 * number - 120 for number in range(30)])
+    assert number_of(assert_same_as_software(path, decoder)[0]) == 3

@@ -140,7 +140,7 @@ def test_redirects_are_followed_without_the_login(server, clip):
 )
 def test_failures_name_their_cause(scheme, answer, cause):
     with mock(answer) as camera, pytest.raises(InputError, match=cause):
-        next(open_video(f"{scheme}://127.0.0.1:{camera.port}/", timeout=0.5 if "0.5" in cause else 30))
+        open_video(f"{scheme}://127.0.0.1:{camera.port}/", timeout=0.5 if "0.5" in cause else 30)
 
 
 def test_a_slow_loop_gets_the_newest_frame_and_outlasts_a_restart(server, clip):

@@ -11,7 +11,7 @@ _MAX_SECONDS_A_PICTURE = 0.1
 
 
 class Backlog:
-    """Notes how many bytes wait in the socket, and times the work until they are used up. It needs no camera's clock."""
+    """Notes how many bytes wait in the socket, and times the work until they are used up. No camera clock is used."""
 
     def __init__(self, unread_bytes: Callable[[], int]) -> None:
         self._unread_bytes = unread_bytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from typing import Iterator
+from typing import Any, Iterator
 
 from av.bitstream import BitStreamFilterContext
 from av.packet import Packet
@@ -40,6 +40,7 @@ class Decoder:
             choice = "jetson" if is_jetson() else "nvdec"
         self._kind = choice if choice in ("nvdec", "jetson") and self._codec in _SEQUENCE else None
         self._sequence: bytes | None = None
+        self._awaits_keyframe = False
         self._hidden: set[int] = set()
         self._parameter_sets = stream.codec_context.extradata or b""
         self._to_annex_b = None
@@ -47,13 +48,20 @@ class Decoder:
             self._to_annex_b = BitStreamFilterContext(f"{self._codec}_mp4toannexb", stream)
             self._parameter_sets = b""
 
-    def decode(self, packet: Packet) -> Iterator[Picture]:
-        if self._kind and packet.is_keyframe:
-            return self._decode_keyframe(packet)
-        if self._hardware:
-            pts = self._note(packet)
-            return self._shown(self._hardware, self._annex_b(packet), pts)
-        return self._software.decode(packet)
+    def decode(self, packet: Packet[Any]) -> Iterator[Picture]:
+        try:
+            if self._kind and packet.is_keyframe:
+                yield from self._decode_keyframe(packet)
+            elif self._hardware:
+                pts = self._note(packet)
+                yield from self._shown(self._hardware, self._annex_b(packet), pts)
+            elif not self._awaits_keyframe:
+                yield from self._software.decode(packet)
+        except DeviceError as error:
+            if not self._live:
+                raise  # to go on would lose frames unnoticed
+            self._give_up_hardware(error)
+            self._awaits_keyframe = True
 
     def drain(self) -> Iterator[Picture]:
         if self._hardware:
@@ -66,8 +74,8 @@ class Decoder:
         if hardware:
             hardware.close()
 
-    def _decode_keyframe(self, packet: Packet) -> Iterator[Picture]:
-        pts = self._note(packet)
+    def _decode_keyframe(self, packet: Packet[Any]) -> Iterator[Picture]:
+        pts, self._awaits_keyframe = self._note(packet), False
         content = b"".join(map(bytes, self._annex_b(packet_of(bytes(packet)))))
         found = _SEQUENCE[self._codec].search(content)
         sequence = found[1] if found else self._sequence or b""
@@ -108,18 +116,18 @@ class Decoder:
             _reported.add(str(error))
             log.warning("decoding video in software: %s", error)
 
-    def _note(self, packet: Packet) -> int:
+    def _note(self, packet: Packet[Any]) -> int:
         """Remembers pictures that an edit list hides, which only FFmpeg's decoders leave out by themselves."""
         pts = packet.pts or 0
         if packet.is_discard:
             self._hidden.add(pts)
         return pts
 
-    def _annex_b(self, packet: Packet) -> list[Packet]:
+    def _annex_b(self, packet: Packet[Any]) -> list[Packet[Any]]:
         """This empties `packet`."""
         return self._to_annex_b.filter(packet) if self._to_annex_b else [packet]
 
-    def _shown(self, hardware: HardwareDecoder, packets: list[Packet], pts: int) -> Iterator[Picture]:
+    def _shown(self, hardware: HardwareDecoder, packets: list[Packet[Any]], pts: int) -> Iterator[Picture]:
         for packet in packets:
             for picture in hardware.decode(packet, pts):
                 if picture.pts not in self._hidden:

@@ -25,24 +25,26 @@ from gridsight.settings.source import Source
 _NO_DELAY = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0", "fflags": "-genpts"}
 _VIDEO_ONLY = {**_NO_DELAY, "allowed_media_types": "video"}
 _USB_OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
+_NONBLOCKING = "4"  # AVFMT_FLAG_NONBLOCK, which has no name among the options
 _USB_POLL_SECONDS = 0.003
 
 
 class Demuxed(NamedTuple):
     stream: Any
-    packets: Iterator[Packet]
+    packets: Iterator[Packet[Any]]
     timing: Timing
 
 
 def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
     timeout = link.settings.timeout
-    live, packets = source.kind != "file", None
+    live = source.kind != "file"
+    packets: Iterator[Packet[Any]] | None = None
     if source.kind == "file":
         # An absolute path cannot be taken for a protocol, and a playlist may name nothing but files.
         container = _open(str(Path(source.path).absolute()), {"protocol_whitelist": "file"})
     elif source.kind == "usb":
         options = {_USB_OPTIONS[key]: value for key, value in source.options.items()}
-        container = _open(source.path, {**_NO_DELAY, **options, "fflags": "nonblock"}, "v4l2", timeout)
+        container = _open(source.path, {**_NO_DELAY, **options, "fflags": _NONBLOCKING}, "v4l2", timeout)
     elif source.kind == "rtsp" and link.settings.transport == "tcp":
         container = open_rtsp(source, link, _VIDEO_ONLY)
     elif source.kind == "rtsp":
@@ -51,7 +53,9 @@ def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
         response = cleanup.enter_context(open_http(source, link))
         if is_mjpeg(response):
             pictures = jpegs(response)
-            first = next(pictures, b"")
+            first = next(pictures, None)
+            if first is None:
+                raise InputError("the camera closed the connection before its first picture")
             container = _open(BytesIO(first), {}, "mjpeg")
             packets = map(packet_of, chain([first], pictures))
         elif link.guarded:
@@ -62,6 +66,8 @@ def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
             container = _open(source.url(), {"protocol_whitelist": "http,https,tcp,tls,crypto"}, timeout=timeout)
             live = container.duration is None
     cleanup.callback(container.close)
+    if link.failure:
+        raise link.failure
     streams = [stream for stream in container.streams.video if stream.codec_context is not None]
     if not streams:
         raise InputError("it holds no video that can be decoded")
@@ -82,10 +88,13 @@ def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
 def _open(
     file: Any, options: dict[str, str], format: str | None = None, timeout: float | None = None
 ) -> InputContainer:
-    return av.open(file, "r", format=format, container_options=options, timeout=timeout, metadata_errors="replace")
+    container: InputContainer = av.open(
+        file, "r", format=format, container_options=options, timeout=timeout, metadata_errors="replace"
+    )
+    return container
 
 
-def _polled(container: InputContainer, stream: Any, link: Link) -> Iterator[Packet]:
+def _polled(container: InputContainer, stream: Any, link: Link) -> Iterator[Packet[Any]]:
     """Nothing can interrupt a blocking read of a V4L2 device."""
     while not link.is_cut.wait(_USB_POLL_SECONDS):
         try:

@@ -52,6 +52,7 @@ class Feed:
         self._due = 0.0
         self._index = 0
         self._skipped = 0
+        self._last_decoder: str | None = None
         self._file_start: float | None = None
         self._reader: Reader | None = None
         self._stopped = threading.Event()
@@ -60,7 +61,7 @@ class Feed:
     @property
     def decoder(self) -> str | None:
         reader = self._reader
-        return reader.decoder if reader else None
+        return (reader.decoder if reader else None) or self._last_decoder
 
     @property
     def skipped(self) -> int:
@@ -124,11 +125,10 @@ class Feed:
                     log.info("%s is live: %dx%d, decoder %s", self._name, frame.width, frame.height, reader.decoder)
                     self.state, self.error = "live", None
                 self._deliver(frame, reader.arrival if live else time.monotonic())
-            if self._file_start is not None:
-                # The last frame is shown for its time too.
-                self._stopped.wait(float(1 / (reader.timing.rate or 25)))
+            # A file's last frame is shown for its time too.
+            self._stopped.wait(float(1 / (reader.timing.rate or 25)))
         finally:
-            self._reader = None
+            self._reader, self._last_decoder = None, reader.decoder or self._last_decoder
             self._skipped += reader.skipped
             reader.close()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import re
 import urllib.request as urllib
 from dataclasses import replace
 from typing import Any, Iterator
@@ -13,6 +14,7 @@ from gridsight.settings.source import Source
 
 _MAX_PICTURE_BYTES = 32 << 20
 _MAX_HEADER_BYTES = 1 << 16
+_END_AND_BOUNDARY = re.compile(rb"\xff\xd9[\0\r\n]*--[ -~]*\r?\n$")
 
 
 def open_http(source: Source, link: Link) -> http.client.HTTPResponse:
@@ -80,7 +82,7 @@ def jpegs(response: http.client.HTTPResponse) -> Iterator[bytes]:
 
 def _read_to_boundary(response: http.client.HTTPResponse) -> bytes:
     picture = bytearray()
-    while not picture[-64:].rstrip(b"\0\r\n").endswith(b"\xff\xd9") or response.peek(2)[:2] != b"--":
+    while not _END_AND_BOUNDARY.search(picture[-256:]):
         line = response.readline(_MAX_HEADER_BYTES)
         if not line:
             break

@@ -86,7 +86,7 @@ class JetsonDecoder(_Output):
         self._look, self._live = look._replace(format="nv12"), live
         self._origin: int | None = None
 
-    def decode(self, packet: Packet, pts: int) -> Iterator[Picture]:
+    def decode(self, packet: Packet[Any], pts: int) -> Iterator[Picture]:
         if self._origin is None:
             self._origin = pts - _FIRST_TICK
         self._pipeline.push(bytes(packet), max(0, pts - self._origin) * _TICK)

@@ -82,14 +82,14 @@ class Link:
 
     def close(self) -> None:
         self.cut()
-        with self._lock:
-            while self._sockets:
-                self._sockets.pop().close()
+        self.release()
 
     def release(self) -> None:
-        """For a source that FFmpeg turns out to read by itself, under its own time limit."""
-        self.incoming = None
-        self._released = True
+        """Closes the sockets and ends the watch, as for a URL that FFmpeg turns out to read by itself."""
+        with self._lock:
+            self.incoming, self._released = None, True
+            while self._sockets:
+                self._sockets.pop().close()
 
     def silence(self) -> InputError:
         return InputError(f"the camera sent no video for {self.settings.timeout:g} s")

@@ -57,7 +57,7 @@ class Nvdec:
                 self._stream.close()
                 raise DeviceError(f"NVDEC does not start: {_summary(error)}") from None
 
-    def decode(self, packet: Packet, pts: int) -> Iterator[Picture]:
+    def decode(self, packet: Packet[Any], pts: int) -> Iterator[Picture]:
         self._packet.pts = pts + _PTS_OFFSET
         return self._feed(packet.buffer_ptr, packet.size)
 

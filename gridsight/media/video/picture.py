@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import TYPE_CHECKING, Callable, Iterator, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple, Protocol
 
 from gridsight.core.frame import ColorMatrix, DevicePixels, HostPlanes, PixelFormat
 
@@ -44,7 +44,7 @@ class HardwareDecoder(Protocol):
 
     name: str
 
-    def decode(self, packet: Packet, pts: int) -> Iterator[Picture]:
+    def decode(self, packet: Packet[Any], pts: int) -> Iterator[Picture]:
         """`packet` is one picture in Annex B form."""
 
     def drain(self) -> Iterator[Picture]: ...
@@ -57,7 +57,7 @@ def usual_matrix(height: int) -> ColorMatrix:
     return "bt709" if height > 576 else "bt601"
 
 
-def packet_of(content: bytes) -> Packet:
+def packet_of(content: bytes) -> Packet[Any]:
     from av.packet import Packet
 
     # In FFmpeg's own memory, which has the padding that its decoders read into.

@@ -97,6 +97,8 @@ class FramePool:
     def _free_all(self) -> None:
         # Left to the interpreter's end, PyCUDA would free them without their context, and warn.
         with self._lock, self.gpu.current():
+            self.limit = 0
+            self._idle.clear()
             for buffer in self._buffers:
                 buffer.free()
 

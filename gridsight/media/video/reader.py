@@ -8,7 +8,7 @@ import ssl
 import time
 import urllib.error
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Generator, Iterator
 
 from gridsight.core.errors import GridsightError, InputError
 from gridsight.core.frame import Frame
@@ -75,7 +75,7 @@ class Reader:
     def frames(
         self, wanted: Callable[[float], bool] | None = None, first_index: int = 0
     ) -> Generator[Frame, None, None]:
-        """`wanted` is asked with each picture's time, before the picture costs a copy. A live source never just ends."""
+        """`wanted` is asked with each picture's time, before the picture costs a copy. A camera's end is an error."""
         timing = self.timing
         tick, step = float(timing.time_base), round(1 / (timing.rate or 25) / timing.time_base) or 1
         origin, ticks = None, -step
@@ -106,7 +106,7 @@ class Reader:
         finally:
             self._link.close()
 
-    def _decode_live(self, packets: Iterator[Packet], decoder: Decoder) -> Iterator[Picture]:
+    def _decode_live(self, packets: Iterator[Packet[Any]], decoder: Decoder) -> Iterator[Picture]:
         from av import FFmpegError
 
         link, backlog = self._link, Backlog(self._link.unread_bytes)
@@ -135,7 +135,7 @@ class Reader:
             link.heard = done = time.monotonic()
             backlog.worked(done - now)
 
-    def _decode_file(self, packets: Iterator[Packet], decoder: Decoder) -> Iterator[Picture]:
+    def _decode_file(self, packets: Iterator[Packet[Any]], decoder: Decoder) -> Iterator[Picture]:
         from av import FFmpegError
 
         count, damaged, first, last = 0, 0, None, 0

@@ -33,7 +33,7 @@ class SoftwareDecoder:
         self._context.thread_type, self._context.thread_count = ("SLICE", 2) if live else ("AUTO", 0)
         self._rotation: int | None = None
 
-    def decode(self, packet: Packet | None) -> Iterator[Picture]:
+    def decode(self, packet: Packet[Any] | None) -> Iterator[Picture]:
         for frame in self._context.decode(packet):
             yield Picture(frame.pts, self._look(frame), partial(_pixels, frame))
 
@@ -41,7 +41,7 @@ class SoftwareDecoder:
         yield from self.decode(None)
         self._context.flush_buffers()
 
-    def examine(self, keyframe: Packet) -> tuple[Look, str] | None:
+    def examine(self, keyframe: Packet[Any]) -> tuple[Look, str] | None:
         """The look and FFmpeg's pixel format of the video that starts here. Call it only when drained."""
         try:
             frames = self._context.decode(keyframe) + self._context.decode(None)

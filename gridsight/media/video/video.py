@@ -74,6 +74,7 @@ class Video:
         """A file's `frame.time` is a whole multiple of this."""
         self._newest = _Newest()
         self._feed = Feed(settings, self._newest.put, name=self.name, gpu=gpu) if self.live else None
+        self._finish: weakref.finalize[..., Video]
         if self._feed:
             self._feed.start(reader)
             self._frames = self._newest.frames()
