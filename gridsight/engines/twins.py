@@ -72,7 +72,7 @@ class TwinSession:
 
 def _run_twin(layer: Layer, node: onnx.NodeProto, values: Mapping[str, Array]) -> list[Array]:
     arrays = [values[name] for name in node.input]
-    wide = {Kind.REAL: np.float32, Kind.COORDINATES: np.float32, Kind.INDICES: np.int64}
+    wide: dict[Kind, Any] = {Kind.REAL: np.float32, Kind.COORDINATES: np.float32, Kind.INDICES: np.int64}
     with blame(node), np.errstate(all="ignore"):  # like a kernel, a twin takes NaN and infinity without a word
         layer.shapes(*(array.shape for array in arrays))
         results = layer.twin(*(array.astype(wide[kind], copy=False) for array, kind in zip(arrays, layer.inputs)))
@@ -85,6 +85,6 @@ def _reads(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
     for node in nodes:
         yield from filter(None, node.input)
         for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-            own = {value.name for value in itertools.chain(body.input, body.initializer)}
+            own = {value.name for value in body.input} | {weight.name for weight in body.initializer}
             own.update(name for inner in body.node for name in inner.output)
             yield from (name for name in _reads(body.node) if name not in own)

@@ -18,8 +18,8 @@ __all__ = ["Blob", "Graph", "is_caffe", "layer_type", "read_caffe"]
 _TEXT, _WEIGHTS = ".prototxt", ".caffemodel"
 
 
-def is_caffe(path: Path, prototxt: Path | None = None) -> bool:
-    return path.suffix.lower() in (_TEXT, _WEIGHTS) or (prototxt is not None and path.suffix.lower() != ".onnx")
+def is_caffe(path: Path) -> bool:
+    return path.suffix.lower() in (_TEXT, _WEIGHTS)
 
 
 def read_caffe(path: Path, prototxt: Path | None = None) -> onnx.ModelProto:

@@ -18,7 +18,7 @@ _RULE = {"phase": _PHASES, "min_level": int, "max_level": int, "stage": [str], "
 _LAYER = {"name": str, "type": str, "bottom": [str], "top": [str], "include": [_RULE], "exclude": [_RULE]}
 _OWN_BLOCKS = {"input_param": {"shape": [SHAPE]}, "python_param": {"module": str, "layer": str, "param_str": str}}
 _STATE = {"level": int, "stage": [str]}
-_MAX_BYTES = 16 << 20
+_MAX_BYTES, _MAX_NAMES = 16 << 20, 2000
 # No word of a prototxt is this enum's, so a field of this type cannot be given.
 _TRAP = ("NOT_SUPPORTED",)
 
@@ -39,7 +39,10 @@ class Prototxt:
         self._text = path.read_text("utf-8-sig", errors="replace")
         # Before 2015, layers were `layers`, and their types enums such as INNER_PRODUCT.
         self._old_types = ("NONE", *sorted(set(re.findall(r"\btype\s*:\s*([A-Z]\w*)", self._text)) - {"NONE"}))
-        self._net = net = self._parse(BLOCKS)
+        try:
+            self._net = net = self._parse(BLOCKS)
+        except (text_format.ParseError, ValueError, RecursionError) as error:
+            raise ModelError(f"{path} is not a valid prototxt: {str(error)[:300]}") from None
         typed = [(layer, layer.type) for layer in net.layer]
         typed += [(layer, _modern_type(self._old_types[layer.type])) for layer in net.layers]
         if not typed:
@@ -77,22 +80,21 @@ class Prototxt:
         Protobuf skips unknown fields everywhere or nowhere. So every other name in the text becomes a field of the
         known blocks, and one that takes no value.
         """
-        names = sorted(set(re.findall(r"\b([A-Za-z]\w*)\s*[:{]", re.sub(r"#.*|\".*?\"", "", self._text))))
-        self._parse(
-            {block: {**dict.fromkeys(names, _TRAP), **fields} for block, fields in BLOCKS.items() if block in names}
-        )
+        names = sorted(set(re.findall(r"\b([A-Za-z]\w*)\s*[:{]", re.sub(r'"[^"\n]*"|#.*', "", self._text))))
+        if len(names) > _MAX_NAMES:
+            raise ModelError(f"{self.path} has over {_MAX_NAMES} different field names, too many for a prototxt")
+        try:
+            self._parse({name: {**dict.fromkeys(names, _TRAP), **BLOCKS[name]} for name in names if name in BLOCKS})
+        except text_format.ParseError as error:
+            *above, line = self._text.split("\n")[: error.GetLine()]
+            name = re.findall(r"\w+", " ".join([*above[-1:], line[: (error.GetColumn() or 1) - 1]]))[-1]
+            raise ModelError(f"{self.path}, line {error.GetLine()}: the parameter '{name}' is not supported") from None
 
     def _parse(self, blocks: dict[str, dict[str, Any]]) -> Any:
         layer = {**_LAYER, **blocks, **_OWN_BLOCKS}
         net = {"input": [str], "input_shape": [SHAPE], "input_dim": [int], "state": _STATE}
-        try:
-            schema = message_class({**net, "layer": [layer], "layers": [{**layer, "type": self._old_types}]})
-            return text_format.Parse(self._text, schema(), allow_unknown_field=True)
-        except (text_format.ParseError, ValueError, RecursionError) as error:
-            found = re.search(r"^(\d+):.*Of_(\w+)\.Of_(\w+)\.Word", str(error))
-            if found and blocks.get(found[2], {}).get(found[3]) is _TRAP:
-                raise ModelError(f"{self.path}, line {found[1]}: {found[2]} has no parameter '{found[3]}'") from None
-            raise ModelError(f"{self.path} is not a valid prototxt: {str(error)[:300]}") from None
+        schema = message_class({**net, "layer": [layer], "layers": [{**layer, "type": self._old_types}]})
+        return text_format.Parse(self._text, schema(), allow_unknown_field=True)
 
     def _deployed(self, layer: Any) -> bool:
         level, stages = self._net.state.level, set(self._net.state.stage)

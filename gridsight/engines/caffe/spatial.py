@@ -114,13 +114,17 @@ def pooling(graph: Graph, param: Any, source: Blob) -> Blob | list[Blob]:
 
 def _average(graph: Graph, source: Blob, window: dict[str, list[int]]) -> Blob:
     """Caffe's divisor counts the stated padding, but not what rounding up adds past it."""
-    top, left, bottom, right = window["pads"]
-    past = [max(bottom - top, 0), max(right - left, 0)]
-    if not any(past) and (top, left) == (bottom, right):
-        return graph.node("AveragePool", source, count_include_pad=1, **window)
-    if top or left:
-        source = graph.node("Pad", source, [0, 0, top, left, 0, 0, min(top, bottom), min(left, right)])
-    return graph.node("AveragePool", source, **{**window, "pads": [0, 0, *past]})
+    before, after = window["pads"][:2], window["pads"][2:]
+    means = graph.node("AveragePool", source, count_include_pad=int(before == after), **window)
+    if before == after or not any(before):
+        return means
+    # ONNX counts all the padding or none, so the windows at the edges are put right afterwards.
+    shares = []
+    for axis, pad in enumerate(before):
+        size, starts = source.shape[2 + axis], np.arange(means.shape[2 + axis]) * window["strides"][axis] - pad
+        ends = np.minimum(starts + window["kernel_shape"][axis], size + pad)
+        shares.append((np.minimum(ends, size) - np.maximum(starts, 0)) / (ends - starts))
+    return graph.node("Mul", means, np.outer(*shares)[None, None])
 
 
 @layer_type("Upsample", upsample_param=_UPSAMPLE)
