@@ -30,6 +30,18 @@ version: 1
 # that its label map lacks. A map given here replaces this one.
 #: deepstack_labels: {bag: null, face: null, road_sign: null, roadsign: null}
 
+# The cameras of serve; docs/cameras.md and docs/outputs.md explain their keys. Only id and source are needed:
+#   cameras:
+#     - id: door
+#       source: rtsp://user:password@192.0.2.10/stream
+#       max_fps: 10
+#       outputs:
+#         publish: rtsp://localhost:8554/door
+#         record: {directory: recordings, segment_seconds: 60, max_mb: 1000}
+#: cameras: []
+# k/N: this process is number k of N that share the cameras.
+#: shard: 1/1
+
 # One entry for each model. The first is the default, and the one that commands other than serve use.
 models:
     # A name (peoplenet, trafficcamnet, dashcamnet, lpdnet), an ONNX file or a TensorRT engine. null: the built-in one.

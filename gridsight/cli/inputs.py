@@ -1,4 +1,4 @@
-"""What `gridsight detect` reads: files, folders, URLs and standard input."""
+"""What `gridsight detect` reads: photos, folders, videos, cameras, URLs and standard input."""
 
 from __future__ import annotations
 
@@ -6,30 +6,39 @@ import os
 import re
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Sequence
 from urllib.parse import unquote
 
-from gridsight.core.errors import InputError, TooLargeError
-from gridsight.core.frame import Frame
+from gridsight.core.errors import InputError, SettingsError, TooLargeError
 from gridsight.media.photos import PHOTO_SUFFIXES, Photo, photos_in
+from gridsight.settings.source import Source
 
+VIDEO_SUFFIXES = frozenset(
+    {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg"}
+    | {".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
+)
+_CAMERA = re.compile(r"[\w+.-]+://|/dev/(video\d|v4l/)")
 _URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^/?#]*)([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:pass|pwd|token|key|secret|sig|auth)[^=&]*=)[^&#]*", re.IGNORECASE)
 _LARGEST_DOWNLOAD = 64 << 20
 _STALL_SECONDS, _DOWNLOAD_SECONDS = 15, 300
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Input:
     source: str
     """As results and errors show it: without passwords."""
     name: PurePath
     """Relative; the files that are made from this input are named after it."""
-    pictures: Callable[[], Iterator[Photo | Frame]]
-    """Raises InputError. A photo gives one picture."""
+    content: Callable[[], Photo] | str = field(repr=False)
+    """What reads a photo, or raises InputError; or the URI of a video, with any password."""
     path: Path | None = None
+
+    @property
+    def is_video(self) -> bool:
+        return isinstance(self.content, str)
 
 
 def find_inputs(arguments: Sequence[str], on_error: Callable[[str, Exception], None]) -> list[Input]:
@@ -38,8 +47,10 @@ def find_inputs(arguments: Sequence[str], on_error: Callable[[str, Exception], N
         url = _URL.fullmatch(argument)
         if url:
             inputs.append(_from_url(url))
+        elif _CAMERA.match(argument):
+            inputs.append(_from_uri(argument, alone=len(arguments) == 1))
         elif argument == "-":
-            inputs.append(Input("-", PurePath("stdin.jpg"), lambda: iter([Photo(sys.stdin.buffer.read())])))
+            inputs.append(Input("-", PurePath("stdin.jpg"), lambda: Photo(sys.stdin.buffer.read())))
         elif os.path.isdir(argument):  # noqa: PTH112 (Path("") is the current folder, and Path.is_dir can raise)
             inputs += _from_folder(Path(argument), on_error)
         else:
@@ -48,7 +59,21 @@ def find_inputs(arguments: Sequence[str], on_error: Callable[[str, Exception], N
 
 
 def _from_file(path: Path, name: PurePath) -> Input:
-    return Input(str(path), name, lambda: iter([Photo.read(path)]), path)
+    return Input(
+        str(path), name, str(path) if path.suffix.lower() in VIDEO_SUFFIXES else lambda: Photo.read(path), path
+    )
+
+
+def _from_uri(uri: str, alone: bool) -> Input:
+    try:
+        source = Source.parse(uri)
+    except InputError as error:
+        raise SettingsError(str(error)) from None
+    if source.kind == "file":
+        return _from_file(Path(source.path), PurePath(Path(source.path).name or "photo"))
+    if not alone:
+        raise SettingsError(f"the camera {source} never ends, so it must be the only input; for several, use serve")
+    return Input(str(source), PurePath("camera"), uri)
 
 
 def _from_folder(folder: Path, on_error: Callable[[str, Exception], None]) -> list[Input]:
@@ -62,7 +87,21 @@ def _from_url(url: re.Match[str]) -> Input:
     scheme, host, path, rest = url.groups()
     name = re.sub(r"[^\w.\-]", "_", unquote(path.rpartition("/")[2])).strip(".")[:100] or "photo"
     source = scheme + host + path + _SECRET_PARAMETER.sub(r"\1***", rest)
-    return Input(source, PurePath(name), lambda: iter([Photo(_download(url[0]))]))
+    suffix = PurePath(name).suffix.lower()
+    is_video = suffix in VIDEO_SUFFIXES or (suffix not in PHOTO_SUFFIXES and _serves_video(url[0]))
+    return Input(source, PurePath(name), url[0] if is_video else lambda: Photo(_download(url[0])))
+
+
+def _serves_video(url: str) -> bool:
+    import requests
+
+    try:
+        with requests.get(url, stream=True, timeout=_STALL_SECONDS) as reply:
+            # Only the reader of videos answers a digest challenge.
+            digest = reply.headers.get("WWW-Authenticate", "").lower().startswith("digest")
+            return digest or reply.headers.get("Content-Type", "").lower().startswith(("multipart/", "video/"))
+    except (requests.RequestException, ValueError):
+        return False  # the download will say why
 
 
 def _download(url: str) -> bytes:

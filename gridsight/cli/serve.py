@@ -1,12 +1,16 @@
 """`gridsight serve`."""
 
+import itertools
 import signal
 import sys
-from typing import Optional
+from typing import List, Optional
 
 import typer
+from typing_extensions import Annotated
 
 from gridsight.cli.options import with_model_options
+from gridsight.core.errors import SettingsError
+from gridsight.settings.camera import CameraSettings
 from gridsight.settings.loader import override
 from gridsight.settings.service import ServiceSettings
 
@@ -14,12 +18,27 @@ from gridsight.settings.service import ServiceSettings
 @with_model_options
 def serve(
     settings: ServiceSettings,
-    host: Optional[str] = typer.Option(None, help="The address to listen on; by default 127.0.0.1."),
-    port: Optional[int] = typer.Option(None, help="By default 8000; 0 takes a free one."),
-    auth: Optional[str] = typer.Option(None, help="auto (a key, except on loopback), key or none."),
+    sources: Annotated[
+        Optional[List[str]], typer.Argument(metavar="[SOURCE]...", help="Cameras' URLs, video files or devices.")
+    ] = None,
+    host: Annotated[Optional[str], typer.Option(help="The address to listen on; by default 127.0.0.1.")] = None,
+    port: Annotated[Optional[int], typer.Option(help="By default 8000; 0 takes a free one.")] = None,
+    auth: Annotated[Optional[str], typer.Option(help="auto (a key, except on loopback), key or none.")] = None,
+    loop: Annotated[bool, typer.Option("--loop", help="Repeat each SOURCE that is a file.")] = False,
+    max_fps: Annotated[Optional[float], typer.Option(help="The most frames a second from each SOURCE.")] = None,
+    shard: Annotated[Optional[str], typer.Option(metavar="k/N", help="Run part k of N of the cameras.")] = None,
 ) -> None:
-    """Run the REST service."""
-    settings = override(settings, "options", host=host, port=port, auth=auth)
+    """Run the service: the REST API, cameras and the web page."""
+    settings = override(settings, "options", host=host, port=port, auth=auth, shard=shard)
+    if not sources and (loop or max_fps is not None):
+        raise SettingsError("--loop and --max-fps apply to a SOURCE; in the settings file, use a camera's own keys")
+    taken = {camera.id for camera in settings.cameras}
+    free_ids = (id for number in itertools.count(1) if (id := f"camera{number}") not in taken)
+    cameras = [
+        CameraSettings.parse({"id": id, "source": source, "loop": loop, "max_fps": max_fps}, id)
+        for source, id in zip(sources or (), free_ids)
+    ]
+    settings = settings.model_copy(update={"cameras": [*settings.cameras, *cameras]})
     # Importing the web framework takes seconds on a Jetson.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     from gridsight.service import server

@@ -1,4 +1,4 @@
-"""What `gridsight detect` writes: JSON Lines, KITTI labels, a COCO file and annotated pictures."""
+"""What `gridsight detect` writes: JSON Lines, KITTI labels, a COCO file and annotated pictures and videos."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import Any, Iterable, Sequence, TextIO
 
 import cv2
 
-from gridsight.cli.inputs import Input
+from gridsight.cli.inputs import VIDEO_SUFFIXES, Input
 from gridsight.core.errors import InputError, SettingsError
 from gridsight.media.draw import annotated_jpeg, draw
+from gridsight.media.h264.writer import VideoWriter, check_name
 from gridsight.media.photos import PHOTO_SUFFIXES
 from gridsight.pipeline.detector import Result
 
@@ -43,12 +44,12 @@ def make_writers(inputs: Sequence[Input], form: Format, output: Path | None, ann
         writers = [_JsonLines(output) if form is Format.jsonl else _Coco(output)]
     elif output:
         writers = [_KittiFiles(inputs, output)]
-    elif len(inputs) > 1:
-        raise SettingsError("KITTI labels are a file for each photo; name their folder with --output")
+    elif len(inputs) > 1 or any(item.is_video for item in inputs):
+        raise SettingsError("KITTI labels are a file for each photo or frame; name their folder with --output")
     else:
         writers = [_KittiText(None)]
     if annotate:
-        writers.append(_Pictures(inputs, annotate))
+        writers.append(_Annotated(inputs, annotate))
 
     read = {_identity(item.path) for item in inputs if item.path} - {None}
     for target in (target for writer in writers for target in writer.targets):
@@ -85,6 +86,10 @@ def _file_for_each(inputs: Sequence[Input], folder: Path, suffix: str) -> dict[I
     return files
 
 
+def _position(item: Input, result: Result) -> dict[str, Any]:
+    return {"frame": result.frame.index, "time": round(result.frame.time, 6)} if item.is_video else {}
+
+
 def _save(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
@@ -94,7 +99,7 @@ class _Text(Writer):
     """To one file, or to standard output."""
 
     def __init__(self, path: Path | None) -> None:
-        if path and (path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES):
+        if path and (path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES):
             raise SettingsError(f"--output names the file for the results, not {path}; pictures go to --annotate")
         self._path, self._files = path, ExitStack()
         self.targets = [path] if path else []
@@ -116,7 +121,7 @@ class _Text(Writer):
 
 class _JsonLines(_Text):
     def write(self, item: Input, result: Result) -> None:
-        self.emit(json.dumps({"source": item.source, **result.detections.to_dict()}) + "\n")
+        self.emit(json.dumps({"source": item.source, **_position(item, result), **result.detections.to_dict()}) + "\n")
 
 
 class _Coco(_Text):
@@ -129,7 +134,7 @@ class _Coco(_Text):
     def write(self, item: Input, result: Result) -> None:
         found, image_id = result.detections, len(self._images) + 1
         self._labels = found.class_names
-        size = {"width": found.width, "height": found.height}
+        size = {"width": found.width, "height": found.height, **_position(item, result)}
         self._images.append({"id": image_id, "file_name": str(item.name), "source": item.source, **size})
         for detection in found.to_dict()["detections"]:
             left, top, right, bottom = detection["box"]
@@ -177,21 +182,41 @@ class _KittiFiles(Writer):
                 raise SettingsError(f"{file} may hold its photo's true labels; choose another --output")
 
     def write(self, item: Input, result: Result) -> None:
-        _save(self._files[item], _kitti(result).encode())
+        file = self._files[item]
+        _save(file.with_suffix("") / f"{result.frame.index:06}.txt" if item.is_video else file, _kitti(result).encode())
 
 
-class _Pictures(Writer):
+class _Annotated(Writer):
     def __init__(self, inputs: Sequence[Input], path: Path) -> None:
-        if path.suffix.lower() not in PHOTO_SUFFIXES or path.is_dir():
-            self._files = _file_for_each(inputs, path, ".jpg")
+        photos, videos = ([item for item in inputs if item.is_video == kind] for kind in (False, True))
+        if path.suffix.lower() not in PHOTO_SUFFIXES | VIDEO_SUFFIXES or path.is_dir():
+            self._files = {**_file_for_each(photos, path, ".jpg"), **_file_for_each(videos, path, ".mp4")}
         elif len(inputs) > 1:
-            raise SettingsError(f"{len(inputs)} photos cannot be drawn into {path}; give --annotate a folder")
+            raise SettingsError(f"{len(inputs)} inputs cannot be drawn into {path}; give --annotate a folder")
         else:
+            if videos:
+                check_name(path)
+            elif photos and path.suffix.lower() in VIDEO_SUFFIXES:
+                raise SettingsError(f"a photo cannot be drawn into the video {path}; name a .jpg or .png file")
             self._files = dict.fromkeys(inputs, path)
         self.targets = self._files.values()
+        self._video: tuple[Input, VideoWriter] | None = None
 
     def write(self, item: Input, result: Result) -> None:
-        path = self._files[item]
+        if not item.is_video:
+            self._write_photo(self._files[item], result)
+            return
+        if self._video is None or self._video[0] is not item:
+            self.close()
+            self._video = item, VideoWriter(self._files[item])
+        self._video[1].write(*result)
+
+    def close(self) -> None:
+        video, self._video = self._video, None
+        if video:
+            video[1].close()
+
+    def _write_photo(self, path: Path, result: Result) -> None:
         if path.suffix.lower().startswith(".j"):
             _save(path, annotated_jpeg(*result))
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Tuple
 
@@ -54,16 +55,23 @@ def annotated_jpeg(frame: Frame, detections: Detections, max_side: int | None = 
 
 
 def _own_copy(frame: Frame, max_side: int | None) -> Pixels:
-    picture: Any = frame.to_bgr()
     longest = max(frame.width, frame.height)
-    if max_side is None or longest <= max_side:
-        # Only an upright BGR frame gives out its own memory.
-        return np.array(picture, order="C") if frame.format == "bgr" and not frame.rotation else picture
-    size = tuple(max(1, round(side * max_side / longest)) for side in (frame.width, frame.height))
+    if max_side and longest > max_side:
+        # Before the colours are converted, which then costs little.
+        width, height = (max(1, round(side * max_side / longest)) for side in (frame.stored_width, frame.stored_height))
+        sizes = [(width, height)] + [((width + 1) // 2, (height + 1) // 2)] * 2
+        planes = tuple(map(_shrink, frame.host_planes(), sizes))
+        frame = replace(frame, pixels=planes, stored_width=width, stored_height=height)
+    picture = frame.to_bgr()
+    # Only an upright BGR frame gives out its own memory.
+    return picture.copy() if frame.format == "bgr" and not frame.rotation else picture
+
+
+def _shrink(plane: Any, size: tuple[int, int]) -> Pixels:
     # Averaging is quick only by whole factors, so halve, and interpolate the rest.
-    while picture.shape[1] >= 2 * size[0] and picture.shape[0] >= 2 * size[1]:
-        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return np.asarray(cv2.resize(picture, size))
+    while plane.shape[1] >= 2 * size[0] and plane.shape[0] >= 2 * size[1]:
+        plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.resize(plane, size))
 
 
 @lru_cache(maxsize=2048)

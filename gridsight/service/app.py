@@ -11,15 +11,15 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gridsight.core.errors import InputError
-from gridsight.service import deepstack, detect, kserve, openapi, reference, session, status
+from gridsight.service import deepstack, detect, kserve, openapi, reference, session, status, streams, web
 from gridsight.service.gateway import Gateway
 from gridsight.service.replies import error_reply
 from gridsight.service.state import Service
 
-ROUTERS = [detect.router, status.router, session.router, kserve.router, deepstack.router, reference.router]
-PUBLIC_PATHS = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
+ROUTERS = [module.router for module in (detect, streams, status, session, kserve, deepstack, reference, web)]
+PUBLIC_PATHS = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json", *web.FILES}
 _ABOUT = (
-    "Photos in, boxes out. Where a key is needed, send it as 'Authorization: Bearer KEY'. "
+    "Photos and cameras in, boxes out. Where a key is needed, send it as 'Authorization: Bearer KEY'. "
     "Errors are RFC 9457 problem documents, except on the KServe and DeepStack routes."
 )
 

@@ -36,6 +36,7 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._idle_timer.cancel()
         self._in_head, self._head_bytes = False, 0
+        self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]  # to cut off a stalled viewer
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:

@@ -19,6 +19,10 @@ def array(items: Any, **more: Any) -> dict[str, Any]:
     return {"type": "array", "items": items, **more}
 
 
+def nullable(schema: Any) -> dict[str, Any]:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
 def body(description: str, schemas: dict[str, Any]) -> dict[str, Any]:
     """Of a request or a reply; `schemas` is by media type."""
     return {"description": description, "content": {kind: {"schema": schema} for kind, schema in schemas.items()}}

@@ -1,4 +1,4 @@
-"""What the routes share: the models, the budget, the worker threads and the metrics."""
+"""What the routes share: the models, the cameras, the budget, the worker threads and the metrics."""
 
 from __future__ import annotations
 
@@ -12,11 +12,16 @@ from typing import Any, Callable, TypeVar
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from gridsight.core.errors import SettingsError
+from gridsight.core.errors import InputError, SettingsError
 from gridsight.engines.cpu import usable_cores
+from gridsight.pipeline.broadcast import Broadcast
+from gridsight.pipeline.camera import Camera
+from gridsight.pipeline.camera_supervisor import Shard, Supervisor
 from gridsight.pipeline.detector import Detector
+from gridsight.pipeline.snapshots import Snapshots
 from gridsight.service.access import Access
 from gridsight.service.budget import Budget
+from gridsight.service.camera_metrics import CameraMetrics
 from gridsight.service.metrics import Metrics
 from gridsight.settings.service import ServiceSettings
 
@@ -37,7 +42,14 @@ class Service:
         """Closed, last first, after the last request."""
         self._detectors: dict[str, Detector] = {}
         self._workers = ThreadPoolExecutor(usable_cores() + 2, thread_name_prefix="request-worker")
+        self._shard = Shard.parse(settings.shard)
+        self._supervisor: Supervisor | None = None
+        self._broadcasts: dict[Camera, Broadcast] = {}
+        self.snapshots = Snapshots()
+        self.viewers = 0
+        """Open streams of results or pictures."""
         self.metrics = Metrics()
+        self.metrics.watch("viewers", "Open streams of results or pictures.", lambda: self.viewers)
         self.metrics.watch("ready", "1 once every model is loaded.", lambda: bool(self._detectors))
         self.metrics.watch(
             "queued_bytes", "Memory held by requests.", lambda: self.budget.used + self.budget_before_key.used
@@ -53,11 +65,43 @@ class Service:
                 raise SettingsError(f"two models are named '{name}'; give each its own 'name'")
             detector.batcher.on_batch = self.metrics.batch_observer(name)
             detectors[name] = detector
+        self._start_cameras(detectors)
         self._detectors = detectors
         log.info("ready: %s", ", ".join(detectors))
 
+    def _start_cameras(self, detectors: dict[str, Detector]) -> None:
+        def detector_for(name: str | None) -> Detector:
+            if name is not None and name not in detectors:
+                raise InputError(f"a camera's model is '{name}', but there is only: {', '.join(detectors)}")
+            return next(iter(detectors.values())) if name is None else detectors[name]
+
+        try:
+            supervisor = Supervisor(detector_for, self.settings.cameras, self._shard)
+        except InputError as error:
+            raise SettingsError(str(error)) from None
+        for camera in supervisor.list():
+            if camera.settings.outputs.publish or camera.settings.outputs.record:
+                self._broadcasts[camera] = broadcast = Broadcast(camera)
+                self.resources.callback(broadcast.join)
+        self._supervisor = self.resources.enter_context(supervisor)
+        self.metrics.registry.register(CameraMetrics(self.statuses, lambda: self.snapshots.drawn))
+
+    def statuses(self) -> list[dict[str, Any]]:
+        return [self.status_of(camera) for camera in (self._supervisor.list() if self._supervisor else ())]
+
+    def status_of(self, camera: Camera) -> dict[str, Any]:
+        broadcast = self._broadcasts.get(camera)
+        return {**camera.status(), "outputs": broadcast.status() if broadcast else {}}
+
+    @property
+    def cameras(self) -> Supervisor:
+        self.detector()  # 503 while the models load
+        assert self._supervisor
+        return self._supervisor
+
     def close(self) -> None:
         self._workers.shutdown()
+        self.snapshots.close()
         self.resources.close()
 
     @property

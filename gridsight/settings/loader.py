@@ -9,10 +9,11 @@ from typing import Any
 import yaml
 
 from gridsight.core.errors import SettingsError
+from gridsight.settings.camera import CameraSettings
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.service import ServiceSettings
 
-_ONLY_IN_THE_FILE = {"version", "deepstack_labels", "models"}
+_ONLY_IN_THE_FILE = {"version", "deepstack_labels", "models", "cameras"}
 _OF_ONE_MODEL = {"model", "config", "prototxt", "labels", "calibration"}
 
 
@@ -73,7 +74,19 @@ def _read_file(path: Path) -> ServiceSettings:
             raise SettingsError(f"{path}: '{key}' is a model's key; put it in an entry of the list 'models'")
     settings = ServiceSettings.parse({} if values is None else values, str(path))
     folder = path.absolute().parent
-    return settings.model_copy(update={"models": [_anchored(model, folder) for model in settings.models]})
+    models = [_anchored(model, folder) for model in settings.models]
+    cameras = [_anchored_camera(camera, folder) for camera in settings.cameras]
+    return settings.model_copy(update={"models": models, "cameras": cameras})
+
+
+def _anchored_camera(camera: CameraSettings, folder: Path) -> CameraSettings:
+    paths: dict[str, Any] = {}
+    if camera.origin.kind == "file":
+        paths["source"] = str(folder / Path(camera.origin.path).expanduser())
+    if record := camera.outputs.record:
+        record = record.model_copy(update={"directory": folder / record.directory.expanduser()})
+        paths["outputs"] = camera.outputs.model_copy(update={"record": record})
+    return camera.model_copy(update=paths)
 
 
 def _anchored(model: ModelSettings, folder: Path) -> ModelSettings:

@@ -7,6 +7,7 @@ from typing import Dict, List, Literal, Optional
 from pydantic import Field, SecretStr, field_validator
 
 from gridsight.settings.base import Strict
+from gridsight.settings.camera import CameraSettings
 from gridsight.settings.model import ModelSettings
 
 
@@ -24,6 +25,8 @@ class ServiceSettings(Strict):
     # Frigate drops all that follows a label it does not know; these are NVIDIA's that its default map lacks.
     deepstack_labels: Dict[str, Optional[str]] = dict.fromkeys(["bag", "face", "road_sign", "roadsign"])
     models: List[ModelSettings] = Field(default=[ModelSettings()], min_length=1)
+    cameras: List[CameraSettings] = []
+    shard: str = "1/1"
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod

@@ -26,6 +26,14 @@ def test_boxes_follow_rotation_and_scaling():
     assert box_colored(picture)[150, 25:100].all()
 
 
+@pytest.mark.parametrize("chroma", [[(51, 76, 2)], [(51, 76)] * 2])
+def test_scaled_video_frame_keeps_its_colours(chroma):
+    planes = [np.full(shape, 90, np.uint8) for shape in [(101, 151), *chroma]]
+    frame = Frame(tuple(planes), "nv12" if len(planes) == 2 else "i420", 151, 101, matrix="bt709")
+    small = draw(frame, found([], (151, 101)), max_side=67)
+    assert small.shape == (45, 67, 3) and (small == frame.to_bgr()[0, 0]).all()
+
+
 @pytest.mark.parametrize("size", [(160, 120), (1920, 1080), (4000, 2200)])
 def test_label_is_legible_and_inside_the_picture_at_any_size(size):
     width, height = size

@@ -21,12 +21,16 @@ log = logging.getLogger(__name__)
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 
 
+def check_name(path: Path) -> None:
+    if path.suffix.lower() not in CONTAINERS:
+        raise SettingsError(f"cannot write a video to {path}: the name must end in {', '.join(CONTAINERS)}")
+
+
 class VideoWriter:
     """Keeps every frame, at its own time. The file appears when the first frame is written."""
 
     def __init__(self, path: Path, encoder: Encoder | None = None) -> None:
-        if path.suffix.lower() not in CONTAINERS:
-            raise SettingsError(f"cannot write a video to {path}: the name must end in {', '.join(CONTAINERS)}")
+        check_name(path)
         self._path = path
         self._encoder = encoder or Encoder(OutputSettings())
         self._open = ExitStack()

@@ -13,7 +13,7 @@ async function showModels() {
 
 function showLatency(streams) {
   const live = streams.filter((stream) => stream.state === "live" && stream.latency_ms != null);
-  const milliseconds = live.length ? Math.max(...live.map((stream) => stream.latency_ms)) : photoMilliseconds;
+  const milliseconds = live.length ? Math.max(...live.map((stream) => stream.latency_ms.p50)) : photoMilliseconds;
   $("#latency").textContent = milliseconds == null ? "–" : `${Math.round(milliseconds)} ms`;
   $("#latency").title = live.length ? "From a frame to its boxes, on the slowest camera" : "The last photo's round trip";
 }

@@ -1,0 +1,43 @@
+"""Cameras' series, read from their status at each scrape, so that a removed camera leaves none."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+
+class CameraMetrics(Collector):
+    def __init__(self, statuses: Callable[[], list[dict[str, Any]]], jpegs: Callable[[], int]) -> None:
+        self._statuses, self._jpegs = statuses, jpegs
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"gridsight_camera_{name}", text, labels=["camera", *labels])
+
+        def counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
+            return CounterMetricFamily(f"gridsight_camera_{name}", text, labels=["camera", *labels])
+
+        up = gauge("up", "1 while the camera is live.")
+        latency = gauge("latency_seconds", "From a frame's arrival to its result, of late.", "percentile")
+        counts = {
+            "frames": counter("frames", "Frames that gave a result."),
+            "dropped": counter("dropped", "Frames that gave way to newer ones."),
+            "retries": counter("retries", "Connections that failed or were lost."),
+        }
+        output_up = gauge("output_up", "1 while the output is being written.", "output")
+        output_dropped = counter("output_dropped", "Frames that the output was too slow for.", "output")
+        for status in self._statuses():
+            id = status["id"]
+            up.add_metric([id], status["state"] == "live")
+            for key, family in counts.items():
+                family.add_metric([id], status[key])
+            for percentile, milliseconds in (status["latency_ms"] or {}).items():
+                latency.add_metric([id, percentile], milliseconds / 1000)
+            for name, output in status["outputs"].items():
+                output_dropped.add_metric([id, name], output["dropped"])
+                if "state" in output:
+                    output_up.add_metric([id, name], output["state"] == "live")
+        yield CounterMetricFamily("gridsight_camera_jpegs", "Pictures drawn for viewers.", self._jpegs())
+        yield from (up, latency, *counts.values(), output_up, output_dropped)
