@@ -177,10 +177,13 @@ def test_retries_and_churn_leak_nothing(start_server, tmp_path, detector, monkey
         for _ in range(cycles):
             run(url, lambda status: status["frames"])
         wait_until(lambda: not any(thread.name.startswith(("video-", "rtsp-")) for thread in threading.enumerate()))
-        gc.collect()
         return process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()
 
-    before, after = churn(20, 5), churn(500, 200 if SOAK else 15)
+    gc.disable()  # a full collection may be hours away
+    try:
+        before, after = churn(20, 5), churn(500, 200 if SOAK else 20)
+    finally:
+        gc.enable()
     print(f"MB, threads, descriptors: {before}, then {after}")
     assert after[0] - before[0] < 20
     assert after[1] <= before[1]

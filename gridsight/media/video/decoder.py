@@ -70,6 +70,10 @@ class Decoder:
             yield from self._software.drain()
 
     def close(self) -> None:
+        self._software.close()
+        self._close_hardware()
+
+    def _close_hardware(self) -> None:
         hardware, self._hardware = self._hardware, None
         if hardware:
             hardware.close()
@@ -81,7 +85,7 @@ class Decoder:
         sequence = found[1] if found else self._sequence or b""
         if sequence != self._sequence:
             yield from self.drain()
-            self.close()
+            self._close_hardware()
             self.name = "software"
             examined = self._software.examine(packet_of(bytes(packet)))
             self._sequence = sequence if examined else None
@@ -108,7 +112,7 @@ class Decoder:
         return JetsonDecoder(self._codec, look, self._live)
 
     def _give_up_hardware(self, error: DeviceError) -> None:
-        self.close()
+        self._close_hardware()
         self.name = "software"
         if self._insist:
             raise error

@@ -67,7 +67,7 @@ def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
             live = container.duration is None
     cleanup.callback(container.close)
     if link.failure:
-        raise link.failure
+        raise InputError(link.failure)
     streams = [stream for stream in container.streams.video if stream.codec_context is not None]
     if not streams:
         raise InputError("it holds no video that can be decoded")
@@ -102,4 +102,4 @@ def _polled(container: InputContainer, stream: Any, link: Link) -> Iterator[Pack
             return
         except BlockingIOError:
             if time.monotonic() > link.heard + link.settings.timeout:
-                raise link.silence() from None
+                raise InputError(link.silence()) from None

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 import numpy as np
 from av.packet import Packet
 
-from gridsight.core.errors import DeviceError
+from gridsight.core.errors import DeviceError, InputError
 from gridsight.core.frame import Frame
 from gridsight.media.video import nvmm
 from gridsight.media.video.gstreamer import HOST_CAPS, Pipeline, gst, host_planes, size_of
@@ -140,7 +140,7 @@ class CsiCamera(_Output):
                 look = Look("nv12", width, height, usual_matrix(height), False, 0)
                 yield Picture(None, look, partial(self._keep, sample))
             elif time.monotonic() > link.heard + link.settings.timeout:
-                raise link.silence()
+                raise InputError(link.silence())
 
 
 def _check(deadline: float) -> None:

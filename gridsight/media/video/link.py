@@ -23,7 +23,7 @@ class Link:
     def __init__(self, settings: VideoSettings, guarded: bool) -> None:
         self.settings, self.guarded = settings, guarded
         self.heard = time.monotonic()
-        self.failure: Exception | None = None
+        self.failure: str | None = None
         """Why it was cut, which says more than the error of the read that this broke."""
         self.incoming: socket.socket | None = None
         """Where unread video waits."""
@@ -70,7 +70,7 @@ class Link:
             return 0
         return int.from_bytes(fcntl.ioctl(self.incoming, termios.FIONREAD, bytes(4)), sys.byteorder)
 
-    def cut(self, failure: Exception | None = None) -> None:
+    def cut(self, failure: str | None = None) -> None:
         """From any thread. Blocked reads return."""
         with self._lock:
             if not self.is_cut.is_set():
@@ -91,8 +91,8 @@ class Link:
             while self._sockets:
                 self._sockets.pop().close()
 
-    def silence(self) -> InputError:
-        return InputError(f"the camera sent no video for {self.settings.timeout:g} s")
+    def silence(self) -> str:
+        return f"the camera sent no video for {self.settings.timeout:g} s"
 
     def _watch(self) -> None:
         while not self.is_cut.wait(self.heard + self.settings.timeout - time.monotonic()) and not self._released:

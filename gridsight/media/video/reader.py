@@ -97,7 +97,7 @@ class Reader:
             raise self._explain(error) from None
 
     def interrupt(self) -> None:
-        self._link.cut(InputError("reading was stopped"))
+        self._link.cut("reading was stopped")
 
     def close(self) -> None:
         self._pictures = iter(())
@@ -170,9 +170,11 @@ class Reader:
 
     def _explain(self, error: Exception) -> GridsightError:
         """Libraries' messages quote URLs and what cameras sent, so only their fixed words are passed on."""
-        error = self._link.failure or error
+        if self._link.failure:
+            return InputError(self._link.failure)
         if isinstance(error, GridsightError):
-            return error
+            # A new one: raised again, it would hold the decoder in a cycle until a full garbage collection.
+            return type(error)(*error.args)
         if isinstance(error, urllib.error.HTTPError):
             error.close()
             return InputError(_BAD_LOGIN if error.code == 401 else f"the camera answered with status {error.code}")

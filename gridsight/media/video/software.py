@@ -49,6 +49,11 @@ class SoftwareDecoder:
             self._context.flush_buffers()
         return (self._look(frames[0]), frames[0].format.name) if frames else None
 
+    def close(self) -> None:
+        # PyAV 12 keeps the context in a reference cycle, and with it every reference picture.
+        if hasattr(self._context, "close"):
+            self._context.close(strict=False)
+
     def _look(self, frame: Any) -> Look:
         if self._rotation is None:
             # PyAV 12 has the tag on the stream, later versions on the frame. It counts anticlockwise.

@@ -49,7 +49,7 @@ class _Newest:
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._closed, self._frame = True, None
             self._changed.notify_all()
 
 
