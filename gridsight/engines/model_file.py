@@ -14,6 +14,7 @@ from onnx import numpy_helper
 
 from gridsight.core.errors import ModelError, SettingsError
 from gridsight.core.layout import Tensor
+from gridsight.engines.caffe import is_caffe, read_caffe
 from gridsight.settings.labels import read_labels
 from gridsight.settings.model import ClassRules, ModelSettings, class_id_of
 from gridsight.settings.resolve import resolve
@@ -66,7 +67,7 @@ def open_model(settings: ModelSettings) -> ModelFile:
         with path.open("rb") as file:
             if file.read(4) in _ENGINE_MAGIC or path.suffix.lower() in _ENGINE_SUFFIXES:
                 return ModelFile(path, settings, None)
-        graph = read_onnx(path)
+        graph = read_caffe(path, settings.prototxt) if is_caffe(path) else read_onnx(path)
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
     return ModelFile(path, settings.over(_embedded_settings(graph, path)), graph)
