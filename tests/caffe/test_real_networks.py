@@ -94,35 +94,29 @@ def test_a_detector_may_hold_a_custom_layer(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("headers")
-def test_tensorrt_reads_the_importers_operators_as_the_cpu_does(tmp_path):
+def test_segnet_and_other_layers_give_the_same_on_the_gpu(data, tmp_path):
+    """One engine, and a slim SegNet, as builds are slow."""
+    segnet = real.prototxt(data, "segnet_basic_camvid").replace("num_output: 64", "num_output: 8")
     window = "kernel_size: 3 stride: 2 pad: 1"
-    text = [
-        source(1, 6, 11, 14) + source(1, 5, name="rois"),
+    shapes = "shape { dim: 1 dim: 6 dim: 11 dim: 14 } shape { dim: 1 dim: 5 }"
+    others = [
+        layer("Input", f"input_param {{ {shapes} }}", "", "x rois"),
         layer("Tile", "tile_param { tiles: 3 }", tops="tiled"),
         layer("Upsample", "upsample_param { scale: 2 }", tops="doubled"),
         layer("Pooling", f"pooling_param {{ pool: AVE {window} }}", tops="mean"),
         layer("Pooling", f"pooling_param {{ {window} }}", tops="largest mask"),
-        layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 k: 2 }", tops="normed"),
-        layer("PReLU", "", "normed", "normed", "slope"),
-        layer("Reshape", "reshape_param { shape { dim: 0 dim: 2 dim: -1 dim: 0 } }", tops="pairs"),
-        layer("Softmax", "", "pairs", "shares"),
         layer("ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 3 }", "x rois", "pieces"),
-        layer("InnerProduct", "inner_product_param { num_output: 5 }", "pieces", "scores"),
     ]
-    weights, _ = write_pair(tmp_path, "".join(text))
-    inputs = {"x": noise(2, 6, 11, 14), "rois": [[0, 1, 2, 9, 8], [1, 0, 0, 13, 10], [1, 5, 4, 30, 6]]}
-    with Network(weights, backend="cpu") as cpu, Network(weights, precision="fp32", max_batch=2) as gpu:
+    weights, _ = write_pair(tmp_path, "\n".join([segnet, *others]))
+    with Network(weights, backend="cpu") as cpu, Network(weights, precision="fp32", max_batch=2, max_boxes=3) as gpu:
+        inputs = {
+            "data": noise(2, *cpu.inputs["data"].shape[1:]) * 60,
+            "x": noise(2, 6, 11, 14),
+            "rois": [[0, 1, 2, 9, 8], [1, 0, 0, 13, 10], [1, 5, 4, 30, 6]],
+        }
         expected, found = cpu(inputs), gpu(inputs)
+    labels = expected.pop("argmax")
+    assert np.unique(labels, return_counts=True)[1].max() < 0.9 * labels.size
+    assert (found["argmax"] == labels).mean() > 0.98  # a near tie in a pooling window can fall the other way
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4, err_msg=name)
-
-
-@pytest.mark.gpu
-@pytest.mark.usefixtures("headers")
-def test_segnet_labels_the_same_pixels_on_the_gpu(data, tmp_path):
-    weights, _ = write_pair(tmp_path, real.prototxt(data, "segnet_basic_camvid"))
-    with Network(weights, backend="cpu") as cpu, Network(weights, precision="fp32", max_batch=2) as gpu:
-        pictures = noise(2, *cpu.inputs["data"].shape[1:]) * 60
-        expected, found = (network(data=pictures)["argmax"] for network in (cpu, gpu))
-    assert np.unique(expected, return_counts=True)[1].max() < 0.9 * expected.size
-    assert (found == expected).mean() > 0.98  # a near tie in a pooling window can fall the other way

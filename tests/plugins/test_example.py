@@ -35,7 +35,7 @@ def test_it_compiles(headers, tmp_path):
 
 def test_it_runs(plugin_backend, model):
     x = np.arange(60, dtype=np.float32).reshape(2, 2, 3, 5)
-    with Network(model, backend=plugin_backend, max_batch=2) as network:
+    with Network(model, backend=plugin_backend, precision="fp32", max_batch=2) as network:
         np.testing.assert_array_equal(network(x=x)["y"], np.flip(x, 3) / 2)
 
 
