@@ -186,7 +186,8 @@ def test_retries_and_churn_leak_nothing(start_server, tmp_path, detector, monkey
         gc.enable()
     print(f"MB, threads, descriptors: {before}, then {after}")
     assert after[0] - before[0] < 20
-    assert after[1] <= before[1]
+    # The system counts a thread for a moment after Python has let go of it.
+    wait_until(lambda: process.num_threads() <= before[1], 5, process.threads)
     assert after[2] <= before[2]
 
 
