@@ -33,7 +33,7 @@ def draw(frame: Frame, detections: Detections, max_side: int | None = None) -> P
     """A BGR copy of the upright picture with its boxes. It is scaled down first, so labels stay legible."""
     picture = _own_copy(frame, max_side)
     height, width = picture.shape[:2]
-    size = max(12, min(width + height, 4 * min(width, height)) // 140)
+    size = max(12, 9 + min(width + height, 4 * min(width, height)) // 170)
     thickness = max(1, round(size / 8))
     scale = np.tile([width / frame.width, height / frame.height], 2)
     corners = np.rint(detections.boxes * scale).clip(0, [width - 1, height - 1] * 2).astype(int).tolist()

@@ -94,6 +94,7 @@ class Outlet:
             except Exception as error:
                 self._fail(error)
         self._quietly(self._sink.close)
+        self._state = "ended"
 
     def _deliver(self, packet: Packet | None) -> None:
         if packet:

@@ -51,19 +51,17 @@ def test_file_keeps_every_frame_at_its_time_with_its_own_box(tmp_path, encoder, 
     assert len(play(path, (size[0] + size[0] % 2, size[1] + size[1] % 2))) == len(times)
 
 
-def test_key_pictures_come_every_two_seconds_and_on_request(encoder):
+def test_key_pictures_come_every_two_seconds_and_on_request(encoder, request):
     packets = [packet for n in range(12) for packet in encoder.encode(noise(0), n / 2, key=n == 5)] + encoder.close()
     assert [index for index, packet in enumerate(packets) if packet.key] == [0, 4, 5, 9]
+    assert request.node.callspec.id != "gstreamer" or "hardware" in encoder.description
 
 
-def test_gstreamer_is_really_used_and_a_missing_element_falls_back(encoder):
-    encoder.encode(noise(0), 0)
-    encoder.close()
-    if "hardware" not in encoder.description:
-        assert encoder.description.startswith("x264 (software: ")
-    absent = Encoder(OutputSettings(), partial(JetsonEncoder, elements="no-such-encoder name=encoder"))
-    assert absent.encode(noise(0), 0)[0].key
-    assert absent.description.startswith("x264 (software: ")
+@pytest.mark.parametrize("elements", ["no-such-encoder", "identity error-after=1 ! " + STAND_IN])
+def test_software_takes_over_from_missing_or_failing_hardware_and_says_why(elements):
+    encoder = Encoder(OutputSettings(), partial(JetsonEncoder, elements=elements))
+    assert encoder.encode(noise(0), 0)[0].key
+    assert encoder.description.startswith("x264 (software: GStreamer")
 
 
 @pytest.mark.gpu
@@ -72,6 +70,7 @@ def test_gpu_without_nvenc_or_with_it_gives_a_video(tmp_path):
     with VideoWriter(tmp_path / "out.mp4", encoder) as writer:
         for index in range(10):
             writer.write(plain(SIZE, time=index / 10), found([], SIZE))
+    print(encoder.description)
     assert "h264_nvenc" in encoder.description or "nvv4l2h264enc" in encoder.description
     assert len(decoded(tmp_path / "out.mp4")) == 10
 

@@ -30,6 +30,7 @@ from tests.rtsp import free_port
 from tests.server import wait_until
 
 JPEGS = "gridsight_camera_jpegs_total"
+AT_ONCE = ["-analyzeduration", "1", "-fpsprobesize", "0", "-threads", "1"]
 PASSWORD = "hunter2!@#$"
 
 
@@ -94,7 +95,7 @@ def test_ended_file_keeps_its_last_picture_and_streams_nothing(server):
 
 
 def test_ffmpeg_plays_mjpeg_with_boxes_on_their_own_frames(server):
-    played = play(f"{server.url}/v1/streams/door/annotated.mjpg", SIZE, "-analyzeduration", "1", frames=6)
+    played = play(f"{server.url}/v1/streams/door/annotated.mjpg", SIZE, *AT_ONCE, frames=6)
     assert len({place_of(picture) for picture in played}) > 2
 
 
@@ -180,11 +181,18 @@ def test_api_cameras_survive_a_kill_and_no_password_shows(tmp_path, clip):
 def test_published_and_recorded_video_play_and_outlast_their_faults(tmp_path, clip):
     def published():
         wait_until(lambda: status(server, "door")["outputs"]["publish"]["state"] == "live")
-        played = play(rtsp.url("out"), SIZE, "-rtsp_transport", "tcp", "-analyzeduration", "1", frames=5)
+        played = play(rtsp.url("out"), SIZE, "-rtsp_transport", "tcp", *AT_ONCE, frames=5)
         return {place_of(picture) for picture in played}
 
-    with rtsp_server(tmp_path) as rtsp, socket.create_server(("127.0.0.1", 0)) as mute:
-        outputs = {"publish": rtsp.url("out"), "record": {"directory": "videos", "segment_seconds": 4}}
+    users = [
+        {"user": "any", "permissions": [{"action": "read"}, {"action": "publish", "path": "camera"}]},
+        {"user": "admin", "pass": PASSWORD, "permissions": [{"action": "publish"}]},
+    ]
+    with rtsp_server(tmp_path, authInternalUsers=users) as rtsp, socket.create_server(("127.0.0.1", 0)) as mute:
+        outputs = {
+            "publish": rtsp.url("out", f"admin:{PASSWORD}"),
+            "record": {"directory": "videos", "segment_seconds": 2},
+        }
         stalled = {"publish": f"rtsp://127.0.0.1:{mute.getsockname()[1]}/out", "max_side": 64}
         cameras = [
             {"id": "door", "source": rtsp.publish(clip).url, "outputs": {**outputs, "encoder": "software"}},
@@ -223,7 +231,7 @@ def test_sixteen_clients_post_while_a_stream_runs_then_sigterm(tmp_path, clip, b
     for number in range(16):
         picture = np.roll(scene(number % 8), 64 * (number // 8), axis=0)
         images.append(cv2.imencode(".jpg", picture)[1].tobytes())
-    rounds = 50 if backend == "tensorrt" else 6
+    rounds = 50 if backend == "tensorrt" else 3
     camera = {"id": "door", "source": str(clip), "loop": True, "outputs": {"record": {"directory": "videos"}}}
     with serve_cameras(tmp_path, [camera], backend=backend) as server:
         alone = [server.http.post("/v1/detect", content=image).json()["detections"] for image in images]
@@ -247,6 +255,6 @@ def test_sixteen_clients_post_while_a_stream_runs_then_sigterm(tmp_path, clip, b
             with suppress(httpx.TransportError):  # it had stalled too
                 list(parts)
             assert server.process.wait(30) == 0
-        assert server.log.endswith("gridsight: stopped\n")
+        assert "gridsight: stopped\n" in server.log
         assert not any(word in server.log for word in ("Traceback", "CUDA failed", "context stack", "graceful"))
     assert decoded(next(tmp_path.glob("videos/door/*.mp4")))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, Protocol, cast
 
 import av
 import cv2
@@ -43,11 +43,11 @@ class LibavEncoder:
         if name not in av.codecs_available:
             raise DeviceError(f"this build of PyAV has no {name}")
         self.name = name
-        self._context: Any = av.CodecContext.create(name, "w")
-        self._context.width, self._context.height, self._context.pix_fmt = width, height, "yuv420p"
-        self._context.time_base, self._context.framerate = TIME_BASE, Fraction(_NOMINAL_RATE)
+        self._context = context = cast(Any, av.CodecContext.create(name, "w"))
+        context.width, context.height, context.pix_fmt = width, height, "yuv420p"
+        context.time_base, context.framerate = TIME_BASE, Fraction(_NOMINAL_RATE)
         limits = {"b": "0", "maxrate": str(bitrate), "bufsize": str(bitrate), "bf": "0", "g": "600", "forced-idr": "1"}
-        self._context.options = {**_OPTIONS[name], **limits, "colorspace": "smpte170m", "color_range": "tv"}
+        context.options = {**_OPTIONS[name], **limits, "colorspace": "smpte170m", "color_range": "tv"}
 
     def encode(self, i420: Pixels, ticks: int, key: bool) -> list[Packet]:
         frame = av.VideoFrame.from_ndarray(i420, format="yuv420p")

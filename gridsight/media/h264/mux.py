@@ -37,9 +37,7 @@ class Muxer:
         try:
             # The packets may come from any encoder, so the stream's parameters are read out of them.
             with av.open(io.BytesIO(first.data), "r", format="h264") as sample:
-                copy = getattr(self._container, "add_stream_from_template", None)  # since PyAV 14
-                template = sample.streams.video[0]
-                self._stream = copy(template) if copy else self._container.add_stream(template=template)
+                self._stream = _add_like(self._container, sample.streams.video[0])
             self._container.start_encoding()
         except BaseException:
             with suppress(av.FFmpegError, OSError):
@@ -56,6 +54,12 @@ class Muxer:
 
     def close(self) -> None:
         self._container.close()
+
+
+def _add_like(container: Any, template: Any) -> Any:
+    if hasattr(container, "add_stream_from_template"):  # since PyAV 14
+        return container.add_stream_from_template(template)
+    return container.add_stream(template=template)
 
 
 def relay(parent: Connection) -> None:

@@ -38,7 +38,8 @@ class Recorder:
         self._longest = settings.segment_seconds * TICKS
         self._bound = int(settings.max_mb * 1e6)
         self._finished: deque[tuple[Path, int]] | None = None
-        self._used = self._number = 0
+        self._used = self._number = self._size = self._first_ticks = self._last_ticks = 0
+        self._pending = _Pending()
         self._muxer: Muxer | None = None
         self._file: BinaryIO | None = None
 
@@ -107,4 +108,6 @@ class Recorder:
         finally:
             file, self._file = self._file, None
             if file:
-                file.close()
+                with file:
+                    if not self._size:  # or each try on a full disk would leave an empty file
+                        self._path.unlink(missing_ok=True)

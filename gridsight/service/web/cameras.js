@@ -22,6 +22,7 @@ export async function refreshCameras() {
   const live = streams.filter((stream) => stream.state === "live").length;
   $("#summary").textContent = streams.length ? `${live} of ${streams.length} live` : "";
   $("#no-cameras").hidden = streams.length > 0;
+  document.body.classList.toggle("no-cameras", streams.length === 0);
   wall.classList.toggle("crowded", streams.length > 6);
   return streams;
 }
@@ -51,7 +52,8 @@ function update(tile, stream) {
   $(".rate", tile).textContent = live ? `${stream.fps.toFixed(stream.fps < 9.95 ? 1 : 0)} fps` : "";
   $(".rate", tile).title = `${stream.frames} frames, ${stream.dropped} dropped, decoder: ${stream.decoder}`;
   $(".problem", tile).textContent = stream.error ?? faults.map(([name, output]) => `${name}: ${output.error}`).join("; ");
-  screens.get(stream.id).live = live;
+  const screen = screens.get(stream.id);
+  screen.live = live || (stream.state === "ended" && !screen.etag); // a file's last picture is fetched once
 }
 
 async function change(path, options) {

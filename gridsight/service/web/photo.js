@@ -35,7 +35,8 @@ function request(more = {}) {
 const quote = (word) => (/^[\w@./:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function showRequest() {
-  slider.value = threshold ?? models[choice.selectedIndex]?.settings.threshold ?? 0;
+  const classes = Object.values(models[choice.selectedIndex]?.settings.classes ?? {}).filter((rules) => rules.enabled);
+  slider.value = threshold ?? Math.min(...classes.map((rules) => rules.threshold));
   $("#threshold-value").textContent = threshold === null ? "default" : threshold.toFixed(2);
   const key = keyed ? ' -H "Authorization: Bearer $GRIDSIGHT_API_KEY"' : "";
   $("#curl").textContent = `curl${key} --data-binary ${quote(`@${photo?.name ?? "photo.jpg"}`)} ${quote(request())}`;
