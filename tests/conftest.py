@@ -19,6 +19,7 @@ def _private_cache(tmp_path_factory):
     cache = os.environ.get("GRIDSIGHT_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRIDSIGHT_CACHE_DIR", cache)
+        patch.setenv("GRIDSIGHT_NGC_URL", "http://127.0.0.1:0")  # no test may reach the real NGC
         patch.setenv("GRIDSIGHT_STATE_DIR", str(tmp_path_factory.mktemp("state")))
         yield
 

@@ -35,7 +35,7 @@ def bench(
             photos = [sample_jpeg()] if source is None else [Photo.read(path).data for path in paths]
             if not photos:
                 raise InputError(f"{source} holds no photos")
-            frames = [detector.decode(Photo(photo)) for photo in photos]
+            frames = [Photo(photo).decode() for photo in photos]
             inputs: Dict[str, Sequence[Picture]] = {"photos": photos, "decoded_frames": frames}
         else:
             with closing(open_video(source)) as video:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, Tuple
+from typing import Any, Callable, Literal, NamedTuple, Protocol, Tuple
 
 import cv2
 import numpy as np
@@ -43,6 +43,15 @@ class DevicePixels(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class JpegPixels:
+    """BGR pixels that are still compressed, for a GPU to decode with the rest of their batch."""
+
+    data: bytes
+    download: Callable[[], HostPlanes]
+    """Decodes them on the CPU."""
+
+
+@dataclass(frozen=True, eq=False)
 class Frame:
     """Pixels as they were decoded, and how to read them.
 
@@ -50,7 +59,7 @@ class Frame:
     has (h, w) and (h2, w2, 2); `i420` has (h, w) and twice (h2, w2). h2 and w2 are halves, rounded up.
     """
 
-    pixels: HostPlanes | DevicePixels
+    pixels: HostPlanes | DevicePixels | JpegPixels
     format: PixelFormat
     stored_width: int
     stored_height: int

@@ -53,6 +53,7 @@ def open_lanes(model: ModelFile) -> list[Lane]:
 
 class CpuLane:
     device = "cpu"
+    decodes_jpeg = False
 
     def __init__(self, session: Any, recipe: Recipe) -> None:
         self._session, self.recipe = session, recipe

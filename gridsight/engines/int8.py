@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import struct
 from pathlib import Path
-from typing import Dict
+from typing import Any, Dict
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper, version_converter
 
 from gridsight.core.errors import SettingsError
@@ -56,11 +57,14 @@ def quantized(graph: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
     nodes: list[onnx.NodeProto] = []
     done: set[str] = set()
 
-    def through_int8(name: str, limit: np.typing.ArrayLike) -> str:
+    def through_int8(name: str, limit: ArrayLike) -> str:
         if name not in done:
             done.add(name)
             scale = np.asarray(np.maximum(limit, 1e-12) / 127, np.float32)
-            constants = {f"{name}/scale": scale, f"{name}/zero": np.zeros(scale.shape, np.int8)}
+            constants: dict[str, NDArray[Any]] = {
+                f"{name}/scale": scale,
+                f"{name}/zero": np.zeros(scale.shape, np.int8),
+            }
             network.initializer.extend(numpy_helper.from_array(value, key) for key, value in constants.items())
             nodes.append(helper.make_node("QuantizeLinear", [name, *constants], [f"{name}/q"], axis=0))
             nodes.append(helper.make_node("DequantizeLinear", [f"{name}/q", *constants], [f"{name}/dq"], axis=0))

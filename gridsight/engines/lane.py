@@ -48,6 +48,8 @@ class Lane(Protocol):
     max_batch: int
     device: str
     precision: str
+    decodes_jpeg: bool
+    """Whether it takes `JpegPixels` faster than the CPU would decode them."""
 
     def detect(self, jobs: Sequence[Job], lap: Lap | None = None) -> Rows:
         """Preprocess, infer, decode and cluster. With `lap`, the stages do not overlap."""

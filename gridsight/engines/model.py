@@ -79,6 +79,7 @@ class Model:
         self._lanes = cpu.open_lanes(file) if self.backend == "cpu" else trt.open_lanes(file)
         self.lane_count = len(self._lanes)
         self.max_batch = max(lane.max_batch for lane in self._lanes)
+        self.decodes_jpeg = all(lane.decodes_jpeg for lane in self._lanes)
         self.recipe = self._lanes[0].recipe
         self._results = ResultMaker(self.recipe)
         self._free: queue.PriorityQueue[int] = queue.PriorityQueue()
@@ -92,6 +93,7 @@ class Model:
             "precision": self._lanes[0].precision,
             "devices": list(dict.fromkeys(lane.device for lane in self._lanes)),
             "max_batch": self.max_batch,
+            "jpeg_decoder": "nvjpeg" if self.decodes_jpeg else "cpu",
         }
         self.name: str = self.description["name"]
 

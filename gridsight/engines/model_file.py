@@ -46,6 +46,8 @@ class ModelFile:
         if given is None:
             return self._labels_beside(classes) or tuple(f"class{index}" for index in range(classes))
         labels = read_labels(given) if isinstance(given, Path) else given
+        if len(labels) >= (self.settings.class_limit or classes):  # classes that are not read need no name
+            labels = [*labels, *(f"class{index}" for index in range(len(labels), classes))]
         if len(labels) != classes:
             raise SettingsError(f"{self.path.name} has {classes} class(es), but the labels are {labels}")
         return tuple(labels)
@@ -99,7 +101,10 @@ def _widen_weights(network: onnx.GraphProto) -> None:
 
 def onnx_tensors(graph: onnx.ModelProto) -> list[Tensor]:
     """Inputs and outputs, with the shapes that the file states or implies."""
-    network = onnx.shape_inference.infer_shapes(graph).graph
+    try:
+        network = onnx.shape_inference.infer_shapes(graph).graph
+    except onnx.shape_inference.InferenceError as error:
+        raise ModelError(f"the model's shapes contradict each other: {error}") from None
     weights = {initializer.name for initializer in network.initializer}
     return [
         Tensor(

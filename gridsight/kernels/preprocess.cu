@@ -5,11 +5,12 @@
 enum Format { BGR, RGB, GRAY, NV12, I420 };
 enum Filter { LANCZOS, BILINEAR, NEAREST };
 
-constexpr int WEIGHT_BITS = 22;
-constexpr int TILE = 32;          // a block makes TILE x TILE outputs, from TILE source rows at a time
+constexpr int WEIGHT_BITS = 22, COLOR_BITS = 10;
+constexpr int TILE = 32;          // a block makes TILE x TILE outputs
 constexpr int BLOCK_ROWS = 8;     // its threads are TILE x BLOCK_ROWS
 constexpr int PER_THREAD = TILE / BLOCK_ROWS;
-constexpr int SPAN = 96;          // source columns in shared memory at a time
+constexpr int CHUNK = 40, SPAN = 96;  // source rows and columns in shared memory; halving takes 76 of each
+constexpr int ROWS = CHUNK / BLOCK_ROWS;  // a thread's share of them
 
 struct Axis {
     int source_size, size, padding, taps;
@@ -23,7 +24,7 @@ struct Source {
     int format;
     Axis axes[2];
     int stored_x[3], stored_y[3];  // stored coordinate = [0] + [1] * x + [2] * y of the upright crop
-    float yuv_to_rgb[3][4];
+    int yuv_to_rgb[3][4];          // in fixed point, with the rounding in the last column
 };
 
 __device__ inline float tap_weight(int filter, float distance) {
@@ -67,25 +68,41 @@ __device__ inline unsigned pack(int red, int green, int blue) {
     return min(max(red, 0), 255) | min(max(green, 0), 255) << 8 | min(max(blue, 0), 255) << 16;
 }
 
-__device__ inline unsigned fetch(const Source& source, int upright_x, int upright_y) {
-    const int x = source.stored_x[0] + source.stored_x[1] * upright_x + source.stored_x[2] * upright_y;
-    const int y = source.stored_y[0] + source.stored_y[1] * upright_x + source.stored_y[2] * upright_y;
-    const unsigned char* row = source.planes[0] + (long long)y * source.pitches[0];
-    if (source.format == BGR) return row[3 * x + 2] | row[3 * x + 1] << 8 | row[3 * x] << 16;
-    if (source.format == RGB) return row[3 * x] | row[3 * x + 1] << 8 | row[3 * x + 2] << 16;
-    if (source.format == GRAY) return row[x] * 0x010101u;
+template <Format FORMAT>
+__device__ inline unsigned fetch(const Source& source, int x, int y) {
+    const unsigned char* pixel = source.planes[0] + unsigned(y * source.pitches[0] + (FORMAT <= RGB ? 3 * x : x));
+    if (FORMAT == BGR) return pixel[2] | pixel[1] << 8 | pixel[0] << 16;
+    if (FORMAT == RGB) return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
+    if (FORMAT == GRAY) return pixel[0] * 0x010101u;
 
-    const unsigned char* chroma = source.planes[1] + (y >> 1) * source.pitches[1];
-    const bool interleaved = source.format == NV12;
-    const float luma = row[x];
-    const float u = interleaved ? chroma[x & ~1] : chroma[x >> 1];
-    const float v = interleaved ? chroma[x | 1] : source.planes[2][(y >> 1) * source.pitches[2] + (x >> 1)];
+    const unsigned char* chroma =
+        source.planes[1] + unsigned((y >> 1) * source.pitches[1] + (FORMAT == NV12 ? x & ~1 : x >> 1));
+    const int luma = pixel[0], u = chroma[0];
+    const int v = FORMAT == NV12 ? chroma[1] : source.planes[2][unsigned((y >> 1) * source.pitches[2] + (x >> 1))];
     int rgb[3];
     for (int c = 0; c < 3; ++c) {
-        const float* m = source.yuv_to_rgb[c];
-        rgb[c] = __float2int_rn(fmaf(m[0], luma, fmaf(m[1], u, fmaf(m[2], v, m[3]))));
+        const int* m = source.yuv_to_rgb[c];
+        rgb[c] = (m[0] * luma + m[1] * u + m[2] * v + m[3]) >> COLOR_BITS;
     }
     return pack(rgb[0], rgb[1], rgb[2]);
+}
+
+template <Format FORMAT>
+__device__ inline void fetch_block(unsigned (*pixels)[SPAN], const Source& source, int column, int column_count,
+                                   int row, int row_count) {
+    int x[ROWS], y[ROWS];
+    for (int i = 0; i < ROWS; ++i) {
+        // Rows past the last repeat it, so that the loads need no branch and overlap.
+        const int upright_y = row + min(int(threadIdx.y) + i * BLOCK_ROWS, row_count - 1);
+        x[i] = source.stored_x[0] + source.stored_x[1] * column + source.stored_x[2] * upright_y;
+        y[i] = source.stored_y[0] + source.stored_y[1] * column + source.stored_y[2] * upright_y;
+    }
+    for (int c = threadIdx.x; c < column_count; c += TILE) {
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i)
+            pixels[threadIdx.y + i * BLOCK_ROWS][c] =
+                fetch<FORMAT>(source, x[i] + source.stored_x[1] * c, y[i] + source.stored_y[1] * c);
+    }
 }
 
 struct Sum {
@@ -117,51 +134,56 @@ struct Taps {
     __device__ int weight(int output, int tap) const { return table[(2 + tap) * size + output - padding]; }
 };
 
+// The first pass, for the tile's columns and up to CHUNK source rows.
+__device__ inline void resize_rows(unsigned (*resized)[TILE], unsigned (*pixels)[SPAN], const Source& source,
+                                   const Taps& across, int left, int row, int row_count) {
+    const int x = left + threadIdx.x;
+    const Range columns = across.reach(left, left + TILE), mine = across.reach(x, x + 1);
+    Sum sums[ROWS];
+    for (int column = columns.begin; column < columns.end; column += SPAN) {
+        const int count = min(SPAN, columns.end - column);
+        switch (source.format) {
+            case BGR: fetch_block<BGR>(pixels, source, column, count, row, row_count); break;
+            case RGB: fetch_block<RGB>(pixels, source, column, count, row, row_count); break;
+            case GRAY: fetch_block<GRAY>(pixels, source, column, count, row, row_count); break;
+            case NV12: fetch_block<NV12>(pixels, source, column, count, row, row_count); break;
+            default: fetch_block<I420>(pixels, source, column, count, row, row_count);
+        }
+        __syncwarp();  // a warp is one threadIdx.y, and reads only the rows that it wrote
+        for (int c = max(mine.begin, column); c < min(mine.end, column + SPAN); ++c) {
+            const int weight = across.weight(x, c - mine.begin);
+#pragma unroll
+            for (int i = 0; i < ROWS; ++i) sums[i].add(pixels[threadIdx.y + i * BLOCK_ROWS][c - column], weight);
+        }
+        __syncwarp();
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) resized[threadIdx.y + i * BLOCK_ROWS][threadIdx.x] = sums[i].pixel();
+}
+
 // Grid: (tiles across, tiles down, pictures). `mix` is channels x 4: each channel's weights for R, G, B and 1.
 template <typename T>
-__device__ void preprocess(const Source* sources, const int* tables, const float* mix, T* input, int channels,
-                           int width, int height) {
-    __shared__ unsigned pixels[TILE][SPAN];
-    __shared__ unsigned resized_rows[TILE][TILE];
+__device__ void preprocess(const Source* __restrict__ sources, const int* __restrict__ tables, const float* mix,
+                           T* input, int channels, int width, int height) {
+    __shared__ unsigned pixels[CHUNK][SPAN];
+    __shared__ unsigned resized_rows[CHUNK][TILE];
 
-    const Source source = sources[blockIdx.z];
+    const Source& source = sources[blockIdx.z];
     const Taps across{tables + source.tables[0], source.axes[0].size, source.axes[0].padding};
     const Taps down{tables + source.tables[1], source.axes[1].size, source.axes[1].padding};
     const int left = blockIdx.x * TILE, top = blockIdx.y * TILE;
     const int x = left + threadIdx.x;
-    const Range columns = across.reach(left, left + TILE), rows = down.reach(top, top + TILE);
-    const Range my_columns = across.reach(x, x + 1);
+    const Range rows = down.reach(top, top + TILE);
 
     Sum outputs[PER_THREAD];
-    for (int row = rows.begin; row < rows.end; row += TILE) {
-        const int row_count = min(TILE, rows.end - row);
-        Sum sums[PER_THREAD];
-        for (int column = columns.begin; column < columns.end; column += SPAN) {
-            const int column_count = min(SPAN, columns.end - column);
-            for (int c = threadIdx.x; c < column_count; c += TILE) {
-#pragma unroll
-                for (int i = 0; i < PER_THREAD; ++i) {
-                    // Rows past the last repeat it, so that the loads need no branch and overlap.
-                    const int r = threadIdx.y + i * BLOCK_ROWS;
-                    pixels[r][c] = fetch(source, column + c, row + min(r, row_count - 1));
-                }
-            }
-            __syncthreads();
-            for (int c = max(my_columns.begin, column); c < min(my_columns.end, column + SPAN); ++c) {
-                const int weight = across.weight(x, c - my_columns.begin);
-#pragma unroll
-                for (int i = 0; i < PER_THREAD; ++i) sums[i].add(pixels[threadIdx.y + i * BLOCK_ROWS][c - column], weight);
-            }
-            __syncthreads();
-        }
-#pragma unroll
-        for (int i = 0; i < PER_THREAD; ++i) resized_rows[threadIdx.y + i * BLOCK_ROWS][threadIdx.x] = sums[i].pixel();
+    for (int row = rows.begin; row < rows.end; row += CHUNK) {
+        resize_rows(resized_rows, pixels, source, across, left, row, min(CHUNK, rows.end - row));
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < PER_THREAD; ++i) {
             const int y = top + threadIdx.y + i * BLOCK_ROWS;
             const Range my_rows = down.reach(y, y + 1);
-            for (int r = max(my_rows.begin, row); r < min(my_rows.end, row + TILE); ++r)
+            for (int r = max(my_rows.begin, row); r < min(my_rows.end, row + CHUNK); ++r)
                 outputs[i].add(resized_rows[r - row][threadIdx.x], down.weight(y, r - my_rows.begin));
         }
         __syncthreads();
@@ -182,7 +204,7 @@ __device__ void preprocess(const Source* sources, const int* tables, const float
 }
 
 #define PREPROCESS(name, T)                                                                               \
-    extern "C" __global__ void __launch_bounds__(TILE * BLOCK_ROWS)                                       \
+    extern "C" __global__ void __launch_bounds__(TILE * BLOCK_ROWS, 4)                                    \
         name(const Source* sources, const int* tables, const float* mix, T* input, int channels, int width, \
              int height) {                                                                                \
         preprocess(sources, tables, mix, input, channels, width, height);                                 \

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple, Sequence, get_args
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from gridsight.core.frame import ColorMatrix, DevicePlane, Frame, PixelFormat, Pixels, yuv_to_rgb
+from gridsight.core.frame import ColorMatrix, DevicePlane, PixelFormat, yuv_to_rgb
 from gridsight.core.job import Job, Rect
 from gridsight.gpu.stream import Stream
+from gridsight.gpu.upload import Uploaded
 from gridsight.kernels.preprocess import InputSpec
 from gridsight.settings.model import Filter
 
@@ -21,11 +21,12 @@ SOURCE = Path(__file__).with_name("preprocess.cu")
 
 # The two halves of `struct Source`: what changes with every frame, and what a camera's frames share.
 _ADDRESSES = struct.Struct("<3Q3i2i")
-_GEOMETRY = struct.Struct("<i8i6i12f")
+_GEOMETRY = struct.Struct("<i8i6i12i")
 _SOURCE_SIZE = _ADDRESSES.size + _GEOMETRY.size
 _TILE, _BLOCK_ROWS, _TAPS_BLOCK = 32, 8, 128
+# The fixed point of cv2.transform, which the twin converts colours with.
+_COLOR_BITS, _ROUNDING = 10, (0, 0, 0, 0.5)
 _NO_PLANE = DevicePlane(0, 0)
-_4K_BGR_BYTES = 3840 * 2160 * 3
 
 
 class _Geometry(NamedTuple):
@@ -43,13 +44,9 @@ class Preprocessor:
         self._mix = stream.constant(spec.mix)
         self._sources = stream.buffer(max_batch * _SOURCE_SIZE)
         self._tables = stream.buffer()
-        self._uploads = stream.buffer()
-        self._uploads_to_keep = max_batch * _4K_BGR_BYTES
 
-    def enqueue(self, jobs: Sequence[Job], input_address: int) -> None:
-        """The frames must stay referenced until the stream has finished."""
+    def enqueue(self, jobs: Sequence[Job], planes: Uploaded, input_address: int) -> None:
         spec, sources, table_end = self._spec, bytearray(), 0
-        planes = self._on_device({job.frame: None for job in jobs})
         for job in jobs:
             frame = job.frame
             geometry = _geometry(
@@ -75,37 +72,6 @@ class Preprocessor:
         grid = (math.ceil(spec.width / _TILE), math.ceil(spec.height / _TILE), len(jobs))
         shape = len(spec.mix), spec.width, spec.height
         self._preprocess(grid, (_TILE, _BLOCK_ROWS, 1), *tables, self._mix.address, input_address, *shape)
-
-    def trim(self) -> None:
-        """After the stream has finished: one huge photo must not hold its memory for ever."""
-        if self._uploads.size > self._uploads_to_keep:
-            self._uploads.free()
-
-    def _on_device(self, frames: dict[Frame, None]) -> dict[Frame, Sequence[DevicePlane]]:
-        planes: dict[Frame, Sequence[DevicePlane]] = {}
-        spans: dict[Frame, list[tuple[Pixels, int]]] = {}
-        for frame in frames:
-            if isinstance(frame.pixels, tuple) or frame.pixels.gpu != self._stream.gpu.index:
-                spans[frame] = [_span(plane) for plane in frame.host_planes()]
-            else:
-                planes[frame] = frame.pixels.planes
-        self._uploads.reserve(sum(span.size for pieces in spans.values() for span, _ in pieces))
-        address = self._uploads.address
-        for frame, pieces in spans.items():
-            planes[frame] = uploaded = []
-            for span, pitch in pieces:
-                self._stream.upload(address, span)
-                uploaded.append(DevicePlane(address, pitch))
-                address += span.size
-        return planes
-
-
-def _span(plane: Pixels) -> tuple[Pixels, int]:
-    """The plane's bytes, with the padding between its rows, and its pitch."""
-    row_bytes, pitch = plane[0].size, plane.strides[0]
-    if not (plane[0].flags.c_contiguous and row_bytes <= pitch <= 2 * row_bytes):
-        return np.ascontiguousarray(plane).reshape(-1), row_bytes
-    return as_strided(plane, (pitch * (len(plane) - 1) + row_bytes,), (1,)), pitch
 
 
 @lru_cache(maxsize=256)
@@ -137,7 +103,7 @@ def _geometry(
         *(crop.width, target.width, target.x, taps_x),
         *(crop.height, target.height, target.y, taps_y),
         *stored[rotation],
-        *yuv_to_rgb(matrix, full_range).flat,
+        *np.rint((yuv_to_rgb(matrix, full_range) + _ROUNDING) * (1 << _COLOR_BITS)).astype(int).flat,
     )
     return _Geometry(packed, ((2 + taps_x) * target.width, (2 + taps_y) * target.height))
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import struct
+import warnings
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -14,10 +16,14 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from gridsight.core.errors import InputError, TooLargeError
-from gridsight.core.frame import MAX_PIXELS, Frame, check_size
+from gridsight.core.frame import MAX_PIXELS, Frame, HostPlanes, JpegPixels, check_size
 
 PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+_JPEG_END = b"\xff\xd9"
+# YCbCr as 4:4:4, 4:2:2 and 4:2:0: each component's id and its horizontal and vertical sampling.
+_USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
+_HARDWARE_SIDES = range(64, 16_385)
 # EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
 _ORIENTATIONS = {
     2: (True, 0),
@@ -29,13 +35,18 @@ _ORIENTATIONS = {
     8: (False, 270),
 }
 
+# Pillow warns from 89 megapixels on, which is under our own limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 def photos_in(folder: Path) -> list[Path]:
-    """At any depth, by name. Hidden files, such as the `._` twins that macOS leaves, are not photos."""
+    """At any depth, by name. Hidden files and folders, such as macOS's `._` twins and thumbnails, are left out."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith(".") and path.is_file()
+        if path.suffix.lower() in PHOTO_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
     )
 
 
@@ -76,6 +87,19 @@ class Photo:
         except (SyntaxError, struct.error):  # viewers show a photo with damaged EXIF as it is stored
             return False, 0
 
+    def compressed(self) -> Frame | None:
+        """A frame that is left for the GPU to decode, if this is the common kind of JPEG that its hardware takes."""
+        image: Any = self._image
+        if not self.is_plain_jpeg or self.is_progressive or not self.data.endswith(_JPEG_END):
+            return None
+        components = [component[:3] for component in image.layer]
+        mirrored, rotation = self.orientation
+        usual = components in _USUAL_COMPONENTS and image.info.get("adobe_transform", 1) == 1
+        if mirrored or not usual or not all(side in _HARDWARE_SIDES for side in image.size):
+            return None
+        pixels = JpegPixels(self.data, partial(_decode_to_bgr, self.data))
+        return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=rotation)
+
     def decode(self) -> Frame:
         """Once only. Alpha is dropped, and of several pages the first is taken."""
         with _explained(self.data), self._image:
@@ -101,6 +125,10 @@ class Photo:
             return Frame.from_array((pixels >> 8).astype(np.uint8))
         image.info.pop("transparency", None)
         return Frame.from_array(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")), "rgb")
+
+
+def _decode_to_bgr(data: bytes) -> HostPlanes:
+    return (replace(Photo(data).decode(), rotation=0).to_bgr(),)
 
 
 @contextmanager

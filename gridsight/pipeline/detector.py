@@ -94,6 +94,7 @@ class Detector:
     def submit(self, picture: Frame | Photo, threshold: float | None = None) -> Future[Result]:
         """Returns at once. The caller bounds how much it submits."""
         result: Future[Result] = Future()
+        picture = self._for_the_gpu(picture)
         if isinstance(picture, Photo) and not self._closed:
             self._decoders.submit(self._start, picture, threshold, result)
         else:
@@ -101,6 +102,8 @@ class Detector:
         return result
 
     def decode(self, picture: Frame | Photo) -> Frame:
+        """A JPEG stays compressed where the GPU will decode it."""
+        picture = self._for_the_gpu(picture)
         return picture.decode() if isinstance(picture, Photo) else picture
 
     def close(self) -> None:
@@ -115,6 +118,9 @@ class Detector:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _for_the_gpu(self, picture: Frame | Photo) -> Frame | Photo:
+        return (isinstance(picture, Photo) and self.model.decodes_jpeg and picture.compressed()) or picture
 
     def _start(self, picture: Frame | Photo, threshold: float | None, result: Future[Result]) -> None:
         def finish(detected: Future[Detections]) -> None:

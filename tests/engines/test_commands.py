@@ -28,7 +28,15 @@ def model(tmp_path):
 
 def test_profile(model, backend):
     report = report_of("profile", "--model", model, "--backend", backend, "--runs", 3)
-    assert list(report["stages_ms"]) == ["decode", "preprocess", "network", "cluster", "boxes", "json"]
+    assert list(report["stages_ms"]) == [
+        "decode",
+        *["upload"] * (backend != "cpu"),
+        "preprocess",
+        "network",
+        "cluster",
+        "boxes",
+        "json",
+    ]
     assert min(report["stages_ms"].values()) > 0
     layers = list(report["layers_ms"].values())
     assert len(layers) >= 2

@@ -141,6 +141,7 @@ def test_labels(tmp_path):
     assert detect(path, labels=["a", "b"]).labels == ["a"]
     with pytest.raises(SettingsError, match="2 class"):
         detect(path, labels=["a"])
+    assert detect(path, labels=["a"], class_limit=1).class_names == ("a", "class1")
     (tmp_path / "other_labels.txt").write_text("x\ny\n")
     assert detect(path).labels == ["class0"]
 

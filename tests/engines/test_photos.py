@@ -1,6 +1,8 @@
 import io
 import struct
 import zlib
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +10,10 @@ from PIL import Image
 
 from gridsight import Detector
 from gridsight.core.errors import InputError, TooLargeError
+from gridsight.gpu.upload import Uploader
 from gridsight.media.photos import Photo, photos_in
+from gridsight.media.sample import sample_picture
+from tests.kernels.conftest import gpu_stream
 from tests.stubs import write_red_model
 
 BOX = (128, 64, 192, 128)
@@ -151,6 +156,37 @@ def test_damaged_photos_give_a_result_or_an_input_error(detector, format):
         except InputError as error:
             assert str(error)
     assert_finds_the_box(detector, saved(upright(), format))
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_jpeg_left_compressed_is_the_same_picture(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(Image.fromarray(sample_picture(333, 201)), "JPEG", exif=exif)
+    np.testing.assert_array_equal(Photo(data).compressed().to_bgr(), Photo(data).decode().to_bgr())
+    for unusual in (data[:-100], saved(upright(), "JPEG", progressive=True), saved(upright(), "JPEG", keep_rgb=True)):
+        assert Photo(unusual).compressed() is None
+
+
+@pytest.mark.gpu
+def test_the_hardware_decoder_gives_the_cpus_pixels_and_leaves_it_what_it_refuses():
+    files = [
+        saved(Image.fromarray(sample_picture(*size)), "JPEG", subsampling=subsampling, optimize=subsampling == 1)
+        for size in [(640, 480), (333, 201), (64, 64), (4001, 3001)]
+        for subsampling in (0, 1, 2)
+    ]
+    frames = [Photo(data).compressed() for data in files]
+    refused = replace(frames[0], pixels=replace(frames[0].pixels, data=b"no JPEG"))
+    with gpu_stream() as stream, closing(Uploader(stream, 16)) as uploader:
+        if not uploader.decodes_jpeg:
+            pytest.skip("needs a GPU with a JPEG decoder")
+        for batch in (frames, [refused, *frames[:4]], frames[:1]):
+            for frame, ((address, pitch),) in uploader.enqueue(batch).items():
+                rows = np.empty((frame.height, pitch), np.uint8)
+                stream.download(rows, address)
+                stream.wait()
+                difference = rows[:, : 3 * frame.width].reshape(frame.height, -1, 3).astype(int) - frame.to_bgr()
+                assert np.abs(difference).mean() < 0.05, (frame.width, frames.index(frame))
 
 
 def test_photos_in_a_folder(tmp_path):

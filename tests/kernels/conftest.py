@@ -5,6 +5,7 @@ import pytest
 
 from gridsight.gpu.device import open_gpu
 from gridsight.gpu.stream import Stream
+from gridsight.gpu.upload import Uploader
 from gridsight.kernels.cluster import cluster
 from gridsight.kernels.cluster_gpu import Clusterer
 from gridsight.kernels.preprocess import preprocess
@@ -26,7 +27,8 @@ def preprocess_on_gpu(jobs, spec, dtype="float32"):
     batch = np.empty((len(jobs), len(spec.mix), spec.height, spec.width), dtype)
     with gpu_stream() as stream:
         target = stream.buffer(batch.nbytes)
-        Preprocessor(stream, spec, dtype, len(jobs)).enqueue(jobs, target.address)
+        planes = Uploader(stream, len(jobs)).enqueue(job.frame for job in jobs)
+        Preprocessor(stream, spec, dtype, len(jobs)).enqueue(jobs, planes, target.address)
         stream.download(batch, target.address)
         stream.wait()
     return batch

@@ -100,5 +100,4 @@ def test_kernel_equals_twin_on_a_mixed_batch(resize, filter, dtype):
     for job, ours, twins in zip(jobs, preprocess_on_gpu(jobs, spec, dtype), preprocess(jobs, spec)):
         levels = np.abs(ours - twins) * 255
         assert levels.max() <= 2.2, job
-        # Recent Pillow resizes very tall pictures in the other order, which rounds differently.
         assert levels.mean() < 0.5, job

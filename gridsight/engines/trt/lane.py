@@ -15,6 +15,7 @@ from gridsight.engines.lane import Lap, Recipe
 from gridsight.engines.trt import api
 from gridsight.engines.trt.engine import Engine
 from gridsight.gpu.stream import Stream
+from gridsight.gpu.upload import Uploader
 from gridsight.kernels.cluster import Rows
 from gridsight.kernels.cluster_gpu import Clusterer
 from gridsight.kernels.preprocess_gpu import Preprocessor
@@ -44,6 +45,8 @@ class TensorRtLane:
             )
             self._addresses[tensor.name] = stream.buffer(size).address
             stream.zero(self._addresses[tensor.name], size)
+        self._uploader = Uploader(stream, self.max_batch)
+        self.decodes_jpeg = self._uploader.decodes_jpeg
         self._preprocessor = Preprocessor(stream, recipe.input, layout.input.dtype, self.max_batch)
         self._clusterer = Clusterer(stream, recipe.grid, recipe.methods, layout.coverage.dtype, self.max_batch)
         # The first run loads TensorRT's kernels; no request should pay for that.
@@ -53,7 +56,9 @@ class TensorRtLane:
     def detect(self, jobs: Sequence[Job], lap: Lap | None = None) -> Rows:
         layout, addresses = self.recipe.layout, self._addresses
         with self._gpu.current():
-            self._preprocessor.enqueue(jobs, addresses[layout.input.name])
+            planes = self._uploader.enqueue(job.frame for job in jobs)
+            self._end_stage("upload", lap)
+            self._preprocessor.enqueue(jobs, planes, addresses[layout.input.name])
             self._end_stage("preprocess", lap)
             self._enqueue_network(len(jobs))
             self._end_stage("network", lap)
@@ -61,7 +66,7 @@ class TensorRtLane:
             self._clusterer.enqueue(addresses[layout.coverage.name], addresses[layout.boxes.name], thresholds)
             self._end_stage("cluster", lap)
             self._stream.wait()
-            self._preprocessor.trim()
+            self._uploader.trim()
         return self._clusterer.rows()
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -90,6 +95,7 @@ class TensorRtLane:
 
     def close(self) -> None:
         with self._gpu.current():
+            self._uploader.close()
             self._engine.close()
             self._stream.close()
 
