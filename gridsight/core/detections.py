@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridsight.core.scene import Scene
+
+NO_TRACK, NO_PARENT = 0, -1
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -21,6 +25,15 @@ class Detections:
     """Every label of the model, by class id."""
     width: int
     height: int
+    track_id: NDArray[np.int64] | None = None
+    """With tracking: from 1, or `NO_TRACK` for a box that is in no track yet."""
+    parent: NDArray[np.int32] | None = None
+    """With a cascade: the row of the box in whose crop each was found, or `NO_PARENT`."""
+    carried: bool | None = None
+    """With a motion gate: whether the boxes are those of an earlier frame."""
+    scene: Scene | None = None
+    redacted: NDArray[np.float32] | None = None
+    """(m, 4): what every drawing must hide. Filtering the rows leaves it whole."""
 
     @property
     def labels(self) -> list[str]:
@@ -31,7 +44,20 @@ class Detections:
 
     def __getitem__(self, selection: Any) -> Detections:
         rows = np.atleast_1d(np.arange(len(self))[selection])
-        return replace(self, boxes=self.boxes[rows], confidence=self.confidence[rows], class_id=self.class_id[rows])
+        parent = self.parent
+        if parent is not None:
+            # The spare last entry is where NO_PARENT points.
+            new_rows = np.full(len(self) + 1, NO_PARENT, np.int32)
+            new_rows[rows] = np.arange(len(rows))
+            parent = new_rows[parent[rows]]
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            confidence=self.confidence[rows],
+            class_id=self.class_id[rows],
+            track_id=None if self.track_id is None else self.track_id[rows],
+            parent=parent,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The result as the CLI and the REST API give it."""
@@ -40,11 +66,20 @@ class Detections:
             self.confidence.astype(np.float64).round(4).tolist(),
             self.boxes.astype(np.float64).round(2).tolist(),
         )
-        return {
-            "width": self.width,
-            "height": self.height,
-            "detections": [
-                {"label": self.class_names[class_id], "class_id": class_id, "confidence": score, "box": box}
-                for class_id, score, box in rows
-            ],
-        }
+        records = [
+            {"label": self.class_names[class_id], "class_id": class_id, "confidence": score, "box": box}
+            for class_id, score, box in rows
+        ]
+        for key, column, absent in (("track_id", self.track_id, NO_TRACK), ("parent", self.parent, NO_PARENT)):
+            for record, value in zip(records, () if column is None else column.tolist()):
+                if value != absent:
+                    record[key] = value
+        result = {"width": self.width, "height": self.height, "detections": records}
+        if self.carried is not None:
+            result["carried"] = self.carried
+        if self.scene:
+            result.update(self.scene.to_dict())
+            for record in records:
+                if dwell := self.scene.dwell(record.get("track_id", NO_TRACK)):
+                    record["dwell"] = dwell
+        return result

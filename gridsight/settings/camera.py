@@ -8,6 +8,7 @@ from typing import Any, Literal, Optional
 from pydantic import ConfigDict, Field, field_validator
 
 from gridsight.core.errors import InputError
+from gridsight.settings.analytics import AnalyticsSettings
 from gridsight.settings.base import Strict
 from gridsight.settings.outputs import OutputSettings
 from gridsight.settings.source import Source
@@ -43,7 +44,7 @@ class VideoSettings(Strict):
         return Source.parse(self.source)
 
 
-class CameraSettings(VideoSettings):
+class CameraSettings(AnalyticsSettings, VideoSettings):
     id: str
     model: Optional[str] = None
     max_fps: Optional[float] = Field(default=None, ge=0.001)
