@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from gridsight.core.detections import Detections
@@ -17,7 +18,7 @@ from gridsight.core.errors import GridsightError
 from gridsight.core.job import Job
 from gridsight.engines.cpu import CpuLane, open_session
 from gridsight.engines.lane import Recipe
-from gridsight.engines.model_file import onnx_tensors, open_model, read_onnx
+from gridsight.engines.model_file import onnx_tensors, open_model
 from gridsight.engines.results import ResultMaker
 from gridsight.kernels.cluster import cluster
 from gridsight.kernels.grid import Method
@@ -110,7 +111,7 @@ def tune(path: Path, dataset: Dataset, sizes: Sequence[tuple[int, int]], resizes
     labels = open_model(ModelSettings(model=str(path))).settings.labels
     if labels != dataset.labels:
         raise DataError(f"{path} has the labels {labels}, but the photos have {dataset.labels}")
-    model, candidates = read_onnx(path), []
+    model, candidates = onnx.load(str(path)), []  # not read_onnx, which would double the FP16 weights
     with tempfile.TemporaryDirectory() as folder:
         trial = Path(folder, "model.onnx")
         for (width, height), resize in ((size, resize) for size in sizes for resize in resizes):
