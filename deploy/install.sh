@@ -20,16 +20,15 @@ case ${1:--} in -*) fail "$usage" ;; esac
 case $target in auto | cpu | cuda | gpu | jetson) ;; *) fail "there is no target '$target'; $usage" ;; esac
 venv=$1
 python=${PYTHON:-python3}
+uv=${UV-$(command -v uv || true)} # `UV=` chooses pip
 checkout=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
 
 "$python" -c 'import sys; sys.exit(sys.version_info < (3, 8))' || fail "Python 3.8 or later is needed; name it in PYTHON"
 
 # An editable install is its user's, so Python can write bytecode as it goes; any other may be read-only.
-if command -v uv >/dev/null; then
+if [ -n "$uv" ]; then
   "$python" -m venv --without-pip "$venv"
-  compile=--compile-bytecode
-  install() { uv pip install --python "$venv/bin/python" ${compile:+"$compile"} "$@"; }
-  [ -z "$editable" ] || compile=''
+  install() { "$uv" pip install --python "$venv/bin/python" --compile-bytecode ${editable:+--no-compile-bytecode} "$@"; }
 else
   "$python" -m venv "$venv" || fail "no virtual environment could be made; on Debian and Ubuntu, install python3-venv"
   install() { "$venv/bin/python" -m pip install --prefer-binary ${editable:+--no-compile} "$@"; }
