@@ -10,43 +10,38 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import frames, photos
+from benchmarks import cameras, frames, photos
 from benchmarks.bench import MODELS, Bench, Rows
 from gridsight.engines.cpu import usable_cores
 from gridsight.engines.model import choose_backend
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        frames.stock,
-        frames.frames,
-        frames.crowd,
-        photos.python,
-        photos.folder,
-        photos.rest,
-        photos.rival,
-        photos.tao,
-    )
-}
+_ANYWHERE = frames.stock, frames.frames, photos.python, photos.folder, photos.rest, photos.rival, photos.tao
+_ON_A_GPU = frames.crowd, cameras.file, cameras.cameras, cameras.two_cores, cameras.analytics, cameras.watched
+PARTS = {part.__name__: part for part in (*_ANYWHERE, *_ON_A_GPU)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of test data")
-    parser.add_argument("parts", nargs="*", help=f"by default all: {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", help=f"by default all that suit the backend: {', '.join(PARTS)}")
     parser.add_argument("--model", choices=MODELS, default="peoplenet")
     parser.add_argument("--backend", choices=["auto", "tensorrt", "cpu"], default="auto")
     parser.add_argument("--seconds", type=float, default=3, help="for each measurement")
+    parser.add_argument("--cameras", type=int, nargs="+", default=[32, 140], help="how many, for the part 'cameras'")
     arguments = parser.parse_args()
     if set(arguments.parts) - set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
 
-    bench = Bench(arguments.data, arguments.model, choose_backend(arguments.backend)[0], arguments.seconds)
+    bench = Bench(
+        arguments.data, arguments.model, choose_backend(arguments.backend)[0], arguments.seconds, arguments.cameras
+    )
     with bench.detector() as detector:
         setup = {"model": bench.model_name, "devices": detector.model.description["devices"], "cores": usable_cores()}
     rows: Rows = {}
     try:
-        for name in arguments.parts or PARTS:
+        for name in arguments.parts or (
+            PARTS if bench.backend == "tensorrt" else [part.__name__ for part in _ANYWHERE]
+        ):
             print(f"measuring {name}", file=sys.stderr)
             for row, figures in PARTS[name](bench).items():
                 rows[row] = {

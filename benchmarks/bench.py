@@ -28,6 +28,7 @@ class Bench:
     model_name: str
     backend: str
     seconds: float
+    cameras: Sequence[int]
 
     @property
     def model(self) -> Path:

@@ -58,8 +58,6 @@ def frames(bench: Bench) -> Rows:
 
 def crowd(bench: Bench) -> Rows:
     """What 1,000 lit cells a class add to a batch, against the time of an ordinary batch's whole pipeline."""
-    if bench.backend != "tensorrt":
-        return {}
     with bench.detector() as detector, open_video(bench.clip) as video:
         decoded, recipe = list(islice(video, _BATCH)), detector.model.recipe
         ordinary = detector.model.infer(preprocess([Job(frame) for frame in decoded], recipe.input))

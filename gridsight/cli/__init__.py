@@ -17,6 +17,7 @@ COMMANDS = [
     "build",
     "profile",
     "bench",
+    "doctor",
     "eval",
     "convert",
 ]

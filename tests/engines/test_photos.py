@@ -11,9 +11,9 @@ from PIL import Image
 from gridsight import Detector
 from gridsight.core.errors import InputError, TooLargeError
 from gridsight.gpu.upload import Uploader
+from gridsight.kernels.once import gpu_stream
 from gridsight.media.photos import Photo, photos_in
 from gridsight.media.sample import sample_picture
-from tests.kernels.conftest import gpu_stream
 from tests.stubs import write_red_model
 
 BOX = (128, 64, 192, 128)

@@ -88,7 +88,7 @@ def test_a_q_dq_model(data, lpdnet, tmp_path, backend):
 def test_int8_finds_nearly_all_that_fp32_does(data, lpdnet, lpdnet_cache, source):
     calibration = lpdnet_cache if source == "cache" else data / "images/openalpr_us"
     found = plates_found(data, lpdnet, backend="tensorrt", precision="int8", calibration=calibration)
-    reference = plates_found(data, lpdnet, backend="tensorrt", precision="fp32")
+    reference = plates_found(data, lpdnet, backend="cpu")
     print(f"INT8 from {source}: {found} plates; FP32: {reference}")
     assert found >= reference - 3
 

@@ -9,8 +9,8 @@ from sklearn.cluster import DBSCAN
 
 from gridsight.kernels.cluster import CLASS_ID, CONFIDENCE, ORDER, PICTURE, cluster
 from gridsight.kernels.grid import GridSpec, Method
+from gridsight.kernels.once import cluster_on_gpu
 from gridsight.settings.model import ClassRules, Clustering
-from tests.kernels.conftest import cluster_on_gpu
 from tests.stubs import grids
 from tests.truth import iou
 

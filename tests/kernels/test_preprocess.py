@@ -5,9 +5,9 @@ from PIL import Image
 from gridsight.core.frame import Frame
 from gridsight.core.job import Job, Rect
 from gridsight.core.layout import Layout, Tensor
+from gridsight.kernels.once import preprocess_on_gpu
 from gridsight.kernels.preprocess import InputSpec, preprocess
 from gridsight.settings.model import ModelSettings
-from tests.kernels.conftest import preprocess_on_gpu
 
 
 def spec_for(width, height, channels=3, **settings):
