@@ -22,10 +22,8 @@ test: $(call installed,test)
 	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(call installed,lint)
-	$(VENV)/bin/ruff check
-	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports
+	for check in 'ruff check' 'ruff format --check' mypy lint-imports; do $(VENV)/bin/$$check || failed=1; done; \
+	exit $${failed:-0}
 
 pins: $(call installed,test)
 	$(call pin,jetpack5,3.8,aarch64-manylinux_2_31) --extra jetson
@@ -35,4 +33,4 @@ pins: $(call installed,test)
 
 $(call installed,%): pyproject.toml deploy/install.sh
 	PYTHON="$(PYTHON)" sh deploy/install.sh --editable --target $(TARGET) --with "$(filter-out base,$*)" $(VENV)
-	touch $@
+	touch $@ $(call installed,base)

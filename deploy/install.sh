@@ -25,6 +25,12 @@ checkout=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
 
 "$python" -c 'import sys; sys.exit(sys.version_info < (3, 8))' || fail "Python 3.8 or later is needed; name it in PYTHON"
 
+# The system's TensorRT and PyGObject come into view last, so that no older system package stands in for a dependency.
+show_system_packages() { "$python" -m venv --without-pip --system-site-packages "$venv"; }
+if grep -qs 'include-system-site-packages = true' "$venv/pyvenv.cfg"; then
+  trap show_system_packages EXIT # a failed update must not break what worked
+fi
+
 # An editable install is its user's, so Python can write bytecode as it goes; any other may be read-only.
 if [ -n "$uv" ]; then
   "$python" -m venv --without-pip "$venv"
@@ -52,6 +58,5 @@ if [ "$target" != cpu ]; then
   install_with "$target"
 fi
 
-# The system's TensorRT and PyGObject come into view last, so that no older system package stands in for a dependency.
-case $target in cuda | jetson) "$python" -m venv --without-pip --system-site-packages "$venv" ;; esac
+case $target in cuda | jetson) show_system_packages ;; esac
 echo "gridsight: installed in $venv for the target '$target'"
