@@ -30,11 +30,13 @@ version: 1
 # that its label map lacks. A map given here replaces this one.
 #: deepstack_labels: {bag: null, face: null, road_sign: null, roadsign: null}
 
-# The cameras of serve; docs/cameras.md and docs/outputs.md explain their keys. Only id and source are needed:
+# The cameras of serve; docs/cameras.md, outputs.md and analytics.md explain their keys. Only id and source are needed:
 #   cameras:
 #     - id: door
 #       source: rtsp://user:password@192.0.2.10/stream
 #       max_fps: 10
+#       motion_gate: true
+#       lines: [{name: threshold, points: [[0.2, 0.8], [0.8, 0.8]]}]
 #       outputs:
 #         publish: rtsp://localhost:8554/door
 #         record: {directory: recordings, segment_seconds: 60, max_mb: 1000}
@@ -124,3 +126,15 @@ models:
     #: roi_bottom: 0
     # By label or class id, such as {person: {threshold: 0.4}, bag: {enabled: false}}.
     #: classes: {}
+
+    # --- Round the model; docs/analytics.md explains these ---
+    # Also look at overlapping tiles of a large picture: at most this many a side, sharing this much of their size.
+    #: tiles: false
+    #: tiles_per_side: 4
+    #: tile_overlap: 0.2
+    # The classes to blur in every picture and video.
+    #: redact: []
+    # A second model, with the keys of this list, that looks into this one's boxes: {model: lpdnet, crops: {classes: [car]}}.
+    #: cascade: null
+    # Of such a second model: {classes, min_width, min_height, max_width, max_height, limit}.
+    #: crops: null

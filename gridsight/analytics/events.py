@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Sighting(NamedTuple):
         """The object, then what a cascade found in it."""
         parent = self.detections.parent
         children = () if parent is None else np.flatnonzero(parent == self.row)
-        return replace(self.detections[[self.row, *children]], scene=None)
+        return self.detections[[self.row, *children]].updated(scene=None)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from gridsight.settings.service import ServiceSettings
 Command = Callable[..., None]
 
 
-def _option(name: str, metavar: str, text: str) -> inspect.Parameter:
-    """Taken as text: the settings check it, as they check the file."""
+def _option(name: str, metavar: Optional[str], text: str) -> inspect.Parameter:
+    """Taken as text: the settings check it, as they check the file. Without `metavar`, it is a switch."""
     declaration = typer.Option(
         None,
         f"--{name.replace('_', '-')}",
@@ -27,7 +27,8 @@ def _option(name: str, metavar: str, text: str) -> inspect.Parameter:
         show_envvar=False,
         rich_help_panel="Model",
     )
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declaration, annotation=Optional[str])
+    kind = Optional[str] if metavar else Optional[bool]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declaration, annotation=kind)
 
 
 def _one_of(choices: Any) -> str:
@@ -48,6 +49,9 @@ _OPTIONS = [
     _option("clustering", "NAME", _one_of(Clustering)),
     _option("resize", "NAME", _one_of(Resize)),
     _option("filter", "NAME", _one_of(Filter)),
+    _option("tiles", None, "Also look at overlapping parts of large pictures, for small objects."),
+    _option("cascade", "NAME|FILE", "A second model, or its nvinfer config, to run on crops of the first one's boxes."),
+    _option("redact", "A,B", "Blur these classes in every picture and video."),
 ]
 
 

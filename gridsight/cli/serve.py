@@ -8,6 +8,7 @@ from typing import List, Optional
 import typer
 from typing_extensions import Annotated
 
+from gridsight.cli import analytics
 from gridsight.cli.options import with_model_options
 from gridsight.core.errors import SettingsError
 from gridsight.settings.camera import CameraSettings
@@ -27,6 +28,10 @@ def serve(
     loop: Annotated[bool, typer.Option("--loop", help="Repeat each SOURCE that is a file.")] = False,
     max_fps: Annotated[Optional[float], typer.Option(help="The most frames a second from each SOURCE.")] = None,
     shard: Annotated[Optional[str], typer.Option(metavar="k/N", help="Run part k of N of the cameras.")] = None,
+    track: analytics.Track = False,
+    motion_gate: analytics.MotionGate = False,
+    zones: analytics.Zones = None,
+    lines: analytics.Lines = None,
 ) -> None:
     """Run the service: the REST API, cameras and the web page."""
     settings = override(settings, "options", host=host, port=port, auth=auth, shard=shard)
@@ -38,7 +43,11 @@ def serve(
         CameraSettings.parse({"id": id, "source": source, "loop": loop, "max_fps": max_fps}, id)
         for source, id in zip(sources or (), free_ids)
     ]
-    settings = settings.model_copy(update={"cameras": [*settings.cameras, *cameras]})
+    options = analytics.given_analytics(track, motion_gate, zones, lines)
+    cameras = [analytics.overridden(camera, options) for camera in (*settings.cameras, *cameras)]
+    if options.model_fields_set and not cameras:
+        raise SettingsError("the Video options need a SOURCE or a configured camera; through the API, send their keys")
+    settings = settings.model_copy(update={"cameras": cameras})
     # Importing the web framework takes seconds on a Jetson.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     from gridsight.service import server

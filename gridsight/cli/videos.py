@@ -15,23 +15,22 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from gridsight.core.errors import GridsightError
 from gridsight.media.video import Video, open_video
-from gridsight.pipeline.detector import Detector, Result
+from gridsight.pipeline.analysis import Analysis
+from gridsight.pipeline.detector import Result
 
 log = logging.getLogger(__name__)
 _LOG_EVERY_SECONDS = 5
 
 
-def video_results(detector: Detector, source: str) -> Generator[Result, None, None]:
+def video_results(analysis: Analysis, source: str) -> Generator[Result, None, None]:
     """Every frame of a file; the newest frames of a camera, until SIGINT or SIGTERM."""
-    device = detector.model.description["devices"][0]
-    gpu = int(device[3:] or 0) if device.startswith("gpu") else 0
-    decoder = "software" if detector.model.backend == "cpu" else "auto"
+    gpu, decoder = analysis.detector.gpu, analysis.detector.video_decoder()
     with open_video(source, gpu=gpu, decoder=decoder) as video, _signals(video) as stopped, _progress(video) as step:
-        # A camera's frames go one at a time, as any that waited in a batch would only grow old.
-        for future in map(detector.submit, video) if video.live else detector.map(video):
-            yield future.result()
+        for result in analysis.results(video, video.live):
+            yield result
             step()
             if stopped.is_set() and not video.live:
+                analysis.end_tracks()
                 raise GridsightError(f"{video.name} was interrupted; the outputs hold the frames so far")
 
 

@@ -12,6 +12,7 @@ from typing import Any, Iterable, Sequence, TextIO
 
 import cv2
 
+from gridsight.analytics.events import Event
 from gridsight.cli.inputs import VIDEO_SUFFIXES, Input
 from gridsight.core.errors import InputError, SettingsError
 from gridsight.media.draw import annotated_jpeg, draw
@@ -38,7 +39,9 @@ class Writer:
         pass
 
 
-def make_writers(inputs: Sequence[Input], form: Format, output: Path | None, annotate: Path | None) -> list[Writer]:
+def make_writers(
+    inputs: Sequence[Input], form: Format, output: Path | None, annotate: Path | None, events: EventLines | None = None
+) -> list[Writer]:
     writers: list[Writer]
     if form is not Format.kitti:
         writers = [_JsonLines(output) if form is Format.jsonl else _Coco(output)]
@@ -50,6 +53,10 @@ def make_writers(inputs: Sequence[Input], form: Format, output: Path | None, ann
         writers = [_KittiText(None)]
     if annotate:
         writers.append(_Annotated(inputs, annotate))
+    if events:
+        if {path.resolve() for path in events.targets} & {path.resolve() for each in writers for path in each.targets}:
+            raise SettingsError("--events needs a file of its own")
+        writers.append(events)
 
     read = {_identity(item.path) for item in inputs if item.path} - {None}
     for target in (target for writer in writers for target in writer.targets):
@@ -98,9 +105,11 @@ def _save(path: Path, content: bytes) -> None:
 class _Text(Writer):
     """To one file, or to standard output."""
 
+    option = "--output"
+
     def __init__(self, path: Path | None) -> None:
         if path and (path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES):
-            raise SettingsError(f"--output names the file for the results, not {path}; pictures go to --annotate")
+            raise SettingsError(f"{self.option} names the file for the results, not {path}; pictures go to --annotate")
         self._path, self._files = path, ExitStack()
         self.targets = [path] if path else []
 
@@ -122,6 +131,16 @@ class _Text(Writer):
 class _JsonLines(_Text):
     def write(self, item: Input, result: Result) -> None:
         self.emit(json.dumps({"source": item.source, **_position(item, result), **result.detections.to_dict()}) + "\n")
+
+
+class EventLines(_Text):
+    option = "--events"
+
+    def write(self, item: Input, result: Result) -> None:
+        self.emit("")  # a run without events must not leave those of an earlier one
+
+    def note(self, item: Input, event: Event) -> None:
+        self.emit(json.dumps({"source": item.source, **event.to_dict()}) + "\n")
 
 
 class _Coco(_Text):
@@ -148,6 +167,7 @@ class _Coco(_Text):
                     "area": round(width * height, 2),
                     "iscrowd": 0,
                     "score": detection["confidence"],
+                    **{key: detection[key] for key in ("track_id",) if key in detection},
                 }
             )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,12 @@ class Detections:
     def labels(self) -> list[str]:
         return [self.class_names[class_id] for class_id in self.class_id.tolist()]
 
+    def updated(self, **fields: Any) -> Detections:
+        """As `dataclasses.replace`, which takes several times as long."""
+        copy = object.__new__(Detections)
+        copy.__dict__.update(self.__dict__, **fields)
+        return copy
+
     def __len__(self) -> int:
         return len(self.confidence)
 
@@ -50,8 +56,7 @@ class Detections:
             new_rows = np.full(len(self) + 1, NO_PARENT, np.int32)
             new_rows[rows] = np.arange(len(rows))
             parent = new_rows[parent[rows]]
-        return replace(
-            self,
+        return self.updated(
             boxes=self.boxes[rows],
             confidence=self.confidence[rows],
             class_id=self.class_id[rows],

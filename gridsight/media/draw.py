@@ -1,4 +1,4 @@
-"""Boxes and labels on a picture."""
+"""Boxes, labels, zones and lines on a picture. Every picture that leaves is made here, so redaction is too."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import Any, Tuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from gridsight.core.detections import Detections
 from gridsight.core.frame import Frame, Pixels
+from gridsight.core.scene import Scene, Tally
 from gridsight.media.fonts import render_text
 
 Color = Tuple[int, int, int]
@@ -25,6 +27,9 @@ PALETTE: tuple[Color, ...] = (
     (212, 234, 94),
     (113, 113, 248),
 )
+_REGION_COLOR = (255, 255, 160)
+# A hidden box is grown by this share of its size on each side, and keeps this many colours a side.
+_REDACTION_MARGIN, _REDACTION_CELLS = 0.2, 3
 _LONGEST_LABEL = 40
 _JPEG_QUALITY = 85
 
@@ -36,13 +41,19 @@ def draw(frame: Frame, detections: Detections, max_side: int | None = None) -> P
     size = max(12, 9 + min(width + height, 4 * min(width, height)) // 170)
     thickness = max(1, round(size / 8))
     scale = np.tile([width / frame.width, height / frame.height], 2)
+    if detections.redacted is not None:
+        _hide(picture, detections.redacted * scale)
+    if detections.scene:
+        _draw_scene(picture, detections.scene, size, thickness)
     corners = np.rint(detections.boxes * scale).clip(0, [width - 1, height - 1] * 2).astype(int).tolist()
     colors = [PALETTE[class_id % len(PALETTE)] for class_id in detections.class_id.tolist()]
     for (left, top, right, bottom), color in zip(corners, colors):
         cv2.rectangle(picture, (left, top), (right, bottom), color, thickness)
     # Labels lie over all boxes, the most confident on top.
     for index, label in reversed(list(enumerate(detections.labels))):
-        words = label, f"{detections.confidence[index]:.0%}"
+        words = [label, f"{detections.confidence[index]:.0%}"]
+        if detections.track_id is not None and detections.track_id[index]:
+            words.insert(1, f"#{detections.track_id[index]}")
         tag = np.hstack([_tile(word, size, colors[index]) for word in words])
         _paste(picture, tag, corners[index][0] - thickness // 2, corners[index][1] - len(tag))
     return picture
@@ -52,6 +63,36 @@ def annotated_jpeg(frame: Frame, detections: Detections, max_side: int | None = 
     # JPEG encoders stop a little short of the format's own limit.
     picture = draw(frame, detections, min(max_side or 65_500, 65_500))
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+
+
+def _hide(picture: Pixels, boxes: NDArray[Any]) -> None:
+    """Smears a few mean colours over each. An ordinary blur leaves enough to be undone."""
+    margins = _REDACTION_MARGIN * (boxes[:, 2:] - boxes[:, :2])
+    grown = np.hstack([np.floor(boxes[:, :2] - margins), np.ceil(boxes[:, 2:] + margins)])
+    for left, top, right, bottom in grown.clip(0).astype(int).tolist():
+        patch = picture[top:bottom, left:right]
+        if patch.size:
+            means = cv2.resize(patch, (_REDACTION_CELLS, _REDACTION_CELLS), interpolation=cv2.INTER_AREA)
+            patch[:] = cv2.resize(means, patch.shape[1::-1])
+
+
+def _draw_scene(picture: Pixels, scene: Scene, size: int, thickness: int) -> None:
+    def outline(region: Tally, *counts: str) -> NDArray[np.int32]:
+        points = np.rint(np.multiply(region.points, np.subtract(picture.shape[1::-1], 1))).astype(np.int32)
+        cv2.polylines(picture, [points], True, _REGION_COLOR, thickness, cv2.LINE_AA)
+        tag = np.hstack([_tile(word, size, _REGION_COLOR) for word in (region.name, *counts)])
+        _paste(picture, tag, *points[0].tolist())
+        return points
+
+    for zone in scene.zones:
+        outline(zone, f"{zone.total('occupancy')}")
+    for line in scene.lines:
+        start, end = outline(line, f"in {line.total('in')}", f"out {line.total('out')}")
+        along, middle = (end - start) / max(float(np.hypot(*(end - start))), 1), (start + end) // 2
+        inwards = middle + np.rint(2 * size * np.array([-along[1], along[0]])).astype(int)
+        cv2.arrowedLine(
+            picture, middle.tolist(), inwards.tolist(), _REGION_COLOR, thickness, cv2.LINE_AA, tipLength=0.4
+        )
 
 
 def _own_copy(frame: Frame, max_side: int | None) -> Pixels:

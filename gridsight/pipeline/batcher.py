@@ -18,6 +18,8 @@ from gridsight.engines.model import Model
 class _Waiting(NamedTuple):
     job: Job
     future: Future[Detections]
+    leads: bool
+    """It is the first of its frame's jobs."""
 
 
 class Batcher:
@@ -44,17 +46,24 @@ class Batcher:
 
         Futures complete on the lanes' threads, and not always in order.
         """
-        waiting = _Waiting(job, Future())
+        return self.submit_all([job], slot)[0]
+
+    def submit_all(self, jobs: Sequence[Job], slot: Hashable = None) -> list[Future[Detections]]:
+        """One frame's jobs. A slot's newer frame cancels them only if none has begun, so no frame is left half done."""
+        group = [_Waiting(job, Future(), not place) for place, job in enumerate(jobs)]
+        stale = []
         with self._changed:
             if self._closed:
                 raise BusyError(f"the model {self.model.name} is closed or shutting down")
-            queue = self._queues.setdefault(slot, deque())
-            stale = queue.pop() if slot is not None and queue else None
-            queue.append(waiting)
-            self._changed.notify()
-        if stale:
-            stale.future.cancel()
-        return waiting.future
+            if group:
+                queue = self._queues.setdefault(slot, deque())
+                while slot is not None and any(waiting.leads for waiting in queue):
+                    stale.append(queue.pop())
+                queue.extend(group)
+                self._changed.notify(len(group))
+        for waiting in stale:
+            waiting.future.cancel()
+        return [waiting.future for waiting in group]
 
     def close(self) -> None:
         """Finishes the accepted work. The model stays open."""

@@ -9,18 +9,21 @@ import time
 from collections import Counter
 from typing import Any, Callable, NamedTuple, Sequence
 
+from gridsight.analytics.observer import Observer
 from gridsight.core.errors import BusyError, GridsightError, InputError, SettingsError, TooLargeError
 from gridsight.core.files import state_dir
 from gridsight.media.video.feed import STOP_SECONDS
 from gridsight.media.video.guard import check_source
 from gridsight.pipeline.camera import Camera
-from gridsight.pipeline.camera_store import CameraStore, Stored
+from gridsight.pipeline.camera_store import CameraStore, Redrawn, Stored
 from gridsight.pipeline.detector import Detector
+from gridsight.settings.analytics import Regions
 from gridsight.settings.camera import CameraSettings
 
 log = logging.getLogger(__name__)
 
 MAX_CAMERAS = 256
+_WATCH_SECONDS = 0.1
 
 
 class CameraExistsError(InputError):
@@ -71,10 +74,20 @@ class Supervisor:
                 raise SettingsError(f"{count} cameras have the id '{id}'")
         self._store = CameraStore(state_dir() / "cameras.json")
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="camera-watcher", daemon=True)
+        self._on_camera: list[Callable[[Camera], None]] = []
+        self._file_regions = {settings.id: settings.regions for settings in configured}
         self._cameras = {each.id: Camera(each, detector_for(each.model)) for each in shard.share(configured)}
         self._stored: set[str] = set()
-        for id, stored in self._store.read().items():
+        content = self._store.read()
+        for id, redrawn in content.redrawn.items():
+            if id in self._cameras and redrawn.replaces == self._file_regions[id]:
+                try:
+                    self._cameras[id].set_regions(redrawn.regions)
+                except SettingsError as error:
+                    log.error("the stored zones and lines of camera %s are kept but not used: %s", id, error)
+        for id, stored in content.cameras.items():
             if shard.owns(stored.shard):
                 self._stored.add(id)
                 try:
@@ -86,6 +99,14 @@ class Supervisor:
         """Starts the configured and stored cameras. Subscribers that must see every result come before this."""
         for camera in self.list():
             camera.start()
+        self._watcher.start()
+
+    def on_camera(self, callback: Callable[[Camera], None]) -> None:
+        """`callback` gets each present camera now, and each added one before it starts."""
+        with self._lock:
+            self._on_camera.append(callback)
+            for camera in self.list():
+                callback(camera)
 
     def add(self, values: Any) -> Camera:
         """Checks, stores and starts a camera from an API client's JSON. It waits for the disk, not for the camera."""
@@ -94,18 +115,40 @@ class Supervisor:
         except SettingsError as error:
             raise InputError(str(error)) from None
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise BusyError("the service is shutting down")
             camera = self._guarded_camera(settings)
             if len(self._cameras) >= MAX_CAMERAS:
                 raise TooLargeError(f"there are {MAX_CAMERAS} cameras already; remove one, or start another shard")
             with self._store.editing() as stored:
-                if settings.id in stored:
+                if settings.id in stored.cameras:
                     raise _taken(settings.id)
-                stored[settings.id] = Stored(shard=self._shard.number, camera=settings)
+                stored.cameras[settings.id] = Stored(shard=self._shard.number, camera=settings)
             self._stored.add(camera.id)
             self._cameras[camera.id] = camera
+            for callback in self._on_camera:
+                callback(camera)
             camera.start()
+        return camera
+
+    def set_regions(self, id: str, values: Any) -> Camera | None:
+        """Checks, stores and applies a camera's zones and lines from an API client's JSON. It waits for the disk."""
+        with self._lock:
+            camera = self._cameras.get(id)
+            if camera is None:
+                return None
+            try:
+                regions = Regions.parse(values, "regions")
+                settings = camera.settings.with_regions(regions)
+                Observer(settings, camera.detector.model.labels)  # checks their classes
+            except SettingsError as error:
+                raise InputError(str(error)) from None
+            with self._store.editing() as stored:
+                if id in self._configured:
+                    stored.redrawn[id] = Redrawn(regions=regions, replaces=self._file_regions[id])
+                else:
+                    stored.cameras[id] = Stored(shard=self._shard.number, camera=settings)
+            camera.set_regions(regions)
         return camera
 
     def remove(self, id: str) -> bool:
@@ -114,7 +157,7 @@ class Supervisor:
             was_stored = id in self._stored
             if was_stored:
                 with self._store.editing() as stored:
-                    stored.pop(id, None)
+                    stored.cameras.pop(id, None)
                 self._stored.remove(id)
             camera = self._cameras.pop(id, None)
         if camera:
@@ -130,13 +173,15 @@ class Supervisor:
     def close(self) -> None:
         """Call it before closing the detectors."""
         with self._lock:
-            self._closed = True
+            self._closed.set()
             cameras, self._cameras = self.list(), {}
         for camera in cameras:
             camera.stop()
         deadline = time.monotonic() + STOP_SECONDS
         for camera in cameras:
             camera.close(deadline)
+        if self._watcher.is_alive():
+            self._watcher.join(STOP_SECONDS)
 
     def __enter__(self) -> Supervisor:
         self.start()
@@ -144,6 +189,11 @@ class Supervisor:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_SECONDS):
+            for camera in self.list():
+                camera.watch()
 
     def _guarded_camera(self, settings: CameraSettings) -> Camera:
         if settings.id in self._configured:

@@ -16,9 +16,9 @@ from gridsight.core.errors import GridsightError, InputError
 from gridsight.core.frame import Frame
 from gridsight.core.job import Job
 from gridsight.engines.cpu import usable_cores
-from gridsight.engines.model import Model
 from gridsight.media.photos import Photo
-from gridsight.pipeline.batcher import Batcher
+from gridsight.pipeline.finder import Finder
+from gridsight.settings.camera import DecoderChoice
 from gridsight.settings.model import ModelSettings
 
 Picture = Union[Frame, Photo, NDArray[Any], bytes, str, "os.PathLike[str]"]
@@ -43,14 +43,24 @@ class Detector:
             settings = ModelSettings.parse(options).over(model)
         else:
             settings = ModelSettings.parse({**options, "model": os.fspath(model)} if model else options)
-        self.model = Model(settings)
-        self.batcher = Batcher(self.model)
+        self.finder = Finder(settings)
+        self.batcher, self.model = self.finder.batcher, self.finder.batcher.model
         self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="photo-decoder")
         self._closed = False
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self.model.labels
+        """By class id. A cascade's follow the first model's."""
+        return self.finder.labels
+
+    @property
+    def gpu(self) -> int:
+        """Where to decode video, so that its frames are where the model is."""
+        device = self.model.description["devices"][0]
+        return int(device[3:] or 0) if device.startswith("gpu") else 0
+
+    def video_decoder(self, wanted: DecoderChoice = "auto") -> DecoderChoice:
+        return "software" if wanted == "auto" and self.model.backend == "cpu" else wanted
 
     @overload
     def __call__(self, pictures: Picture, threshold: float | None = None) -> Detections: ...
@@ -62,8 +72,10 @@ class Detector:
         """A frame, a BGR or grey array, a photo's path or bytes; or a list of these, which runs in batches."""
         if isinstance(pictures, (list, tuple)):
             return [future.result().detections for future in self.map(pictures, threshold)]
-        picture = _open(pictures)
-        return self.model.detect([Job(self.decode(picture), threshold)])[0]
+        frame = self.decode(_open(pictures))
+        if self.finder.is_plain:
+            return self.model.detect([Job(frame, threshold)])[0]
+        return self.finder.find(frame, threshold).result()
 
     def map(self, pictures: Iterable[Picture], threshold: float | None = None) -> Iterator[Future[Result]]:
         """A future for each picture, in order, with a few batches under way. A bad picture fails only its own."""
@@ -110,8 +122,7 @@ class Detector:
         """Finishes the accepted work, then frees the model."""
         self._closed = True
         self._decoders.shutdown()
-        self.batcher.close()
-        self.model.close()
+        self.finder.close()
 
     def __enter__(self) -> Detector:
         return self
@@ -133,7 +144,7 @@ class Detector:
         if result.set_running_or_notify_cancel():
             try:
                 frame = self.decode(picture)
-                self.batcher.submit(Job(frame, threshold)).add_done_callback(finish)
+                self.finder.find(frame, threshold).add_done_callback(finish)
             except Exception as error:
                 result.set_exception(error)
 

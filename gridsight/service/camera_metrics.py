@@ -25,7 +25,16 @@ class CameraMetrics(Collector):
             "frames": counter("frames", "Frames that gave a result."),
             "dropped": counter("dropped", "Frames that gave way to newer ones."),
             "retries": counter("retries", "Connections that failed or were lost."),
+            "carried": counter("carried", "Frames that the motion gate spared the model."),
         }
+        tracks = gauge("tracks", "Objects being tracked.")
+        zones: dict[str, GaugeMetricFamily | CounterMetricFamily] = {
+            "occupancy": gauge("zone_occupancy", "Objects in the zone.", "zone", "label"),
+            "entered": counter("zone_entered", "Objects that entered the zone.", "zone", "label"),
+            "left": counter("zone_left", "Objects that left the zone.", "zone", "label"),
+            "dwell_seconds": counter("zone_dwell_seconds", "The stays of those that left.", "zone", "label"),
+        }
+        crossings = counter("line_crossings", "Objects that crossed the line.", "line", "direction", "label")
         output_up = gauge("output_up", "1 while the output is being written.", "output")
         output_dropped = counter("output_dropped", "Frames that the output was too slow for.", "output")
         for status in self._statuses():
@@ -33,6 +42,11 @@ class CameraMetrics(Collector):
             up.add_metric([id], status["state"] == "live")
             for key, family in counts.items():
                 family.add_metric([id], status[key])
+            tracks.add_metric([id], status["tracks"])
+            for zone, key, label, count in _flat(status["zones"]):
+                zones[key].add_metric([id, zone, label], count)
+            for line, direction, label, count in _flat(status["lines"]):
+                crossings.add_metric([id, line, direction, label], count)
             for percentile, milliseconds in (status["latency_ms"] or {}).items():
                 latency.add_metric([id, percentile], milliseconds / 1000)
             for name, output in status["outputs"].items():
@@ -40,4 +54,10 @@ class CameraMetrics(Collector):
                 if "state" in output:
                     output_up.add_metric([id, name], output["state"] == "live")
         yield CounterMetricFamily("gridsight_camera_jpegs", "Pictures drawn for viewers.", self._jpegs())
-        yield from (up, latency, *counts.values(), output_up, output_dropped)
+        yield from (up, latency, *counts.values(), output_up, output_dropped, tracks, *zones.values(), crossings)
+
+
+def _flat(regions: dict[str, Any]) -> Iterator[tuple[str, str, str, float]]:
+    for name, counts in regions.items():
+        for key, by_label in counts.items():
+            yield from ((name, key, label, count) for label, count in by_label.items())

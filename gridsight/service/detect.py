@@ -23,10 +23,18 @@ _OPTIONS = {
 }
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _BOX = api.array(api.NUMBER, minItems=4, maxItems=4, description="x1, y1, x2, y2 in pixels of the upright picture")
+_DETECTION = api.record(
+    label=api.TEXT,
+    class_id=api.INTEGER,
+    confidence=api.FRACTION,
+    box=_BOX,
+    parent={**api.INTEGER, "description": "From a cascade: the place in this list of the box that it was found in."},
+    track_id={**api.INTEGER, "description": "From a camera that tracks."},
+)
 RESULT_SCHEMA = api.record(
     width=api.INTEGER,
     height=api.INTEGER,
-    detections=api.array(api.record(label=api.TEXT, class_id=api.INTEGER, confidence=api.FRACTION, box=_BOX)),
+    detections=api.array(_DETECTION),
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import List, Literal, Optional, Tuple
 
 from pydantic import Field, field_validator
-from typing_extensions import Annotated
+from typing_extensions import Annotated, Self
 
 from gridsight.settings.base import Strict
 
@@ -81,6 +81,9 @@ class AnalyticsSettings(Regions):
     @property
     def regions(self) -> Regions:
         return Regions(zones=self.zones, lines=self.lines)
+
+    def with_regions(self, regions: Regions) -> Self:
+        return self.model_copy(update={"zones": regions.zones, "lines": regions.lines})
 
     @property
     def needs_tracks(self) -> bool:

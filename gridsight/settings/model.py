@@ -25,6 +25,7 @@ Clustering = Literal[
     "group-rectangles",
     "none",
 ]
+_CONFIG_SUFFIXES = (".txt", ".yml", ".yaml", ".ini", ".cfg", ".conf")
 
 
 class ClassRules(Strict):
@@ -58,6 +59,18 @@ class TensorNames(Strict):
     boxes: Optional[str] = None
 
 
+class Crops(Strict):
+    """Which of the first model's boxes the second model of a cascade looks into."""
+
+    classes: List[Union[int, str]] = []
+    # In pixels of the picture.
+    min_width: float = Field(default=16, ge=0)
+    min_height: float = Field(default=16, ge=0)
+    max_width: Optional[float] = Field(default=None, gt=0)
+    max_height: Optional[float] = Field(default=None, gt=0)
+    limit: int = Field(default=32, ge=1, le=1024)
+
+
 class ModelSettings(ClassRules):
     """The rules that it inherits apply to every class, unless `classes` overrides them."""
 
@@ -89,15 +102,37 @@ class ModelSettings(ClassRules):
     class_limit: Optional[int] = Field(default=None, ge=1)
     classes: Dict[Union[int, str], ClassRules] = {}
 
+    tiles: bool = False
+    tiles_per_side: int = Field(default=4, ge=2, le=16)
+    tile_overlap: float = Field(default=0.2, ge=0.05, le=0.5)
+    redact: List[str] = []
+    cascade: Optional[ModelSettings] = None
+    crops: Optional[Crops] = None
+
     @field_validator("model", mode="before")
     @classmethod
     def _path_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
-    @field_validator("device", mode="before")
+    @field_validator("device", "redact", mode="before")
     @classmethod
-    def _split_devices(cls, value: Any) -> Any:
-        return value.split(",") if isinstance(value, str) else value
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("cascade", mode="before")
+    @classmethod
+    def _model_or_config(cls, value: Any) -> Any:
+        if not isinstance(value, (str, Path)):
+            return value
+        return {"config" if Path(value).suffix.lower() in _CONFIG_SUFFIXES else "model": value}
+
+    @field_validator("cascade")
+    @classmethod
+    def _only_looks_into_crops(cls, second: ModelSettings | None) -> ModelSettings | None:
+        for key in ("tiles", "redact", "cascade"):
+            if second and getattr(second, key):
+                raise ValueError(f"'{key}' is a key of the first model, not of the second")
+        return second
 
     @field_validator("device")
     @classmethod
@@ -117,6 +152,8 @@ class ModelSettings(ClassRules):
         }
         for key, rules in self.classes.items():
             classes[key] = {**classes.pop(key, {}), **rules.given()}
+        if self.crops and base.crops:
+            given["crops"] = {**base.crops.given(), **self.crops.given()}
         return ModelSettings.parse({**base.given(), **given, "classes": classes})
 
     def rules(self, labels: Sequence[str]) -> list[ClassRules]:
@@ -130,7 +167,7 @@ class ModelSettings(ClassRules):
         return [ClassRules.parse(values) for values in merged]
 
 
-def class_id_of(key: int | str, labels: Sequence[str]) -> int:
+def class_id_of(key: int | str, labels: Sequence[str], origin: str = "classes") -> int:
     # NVIDIA's own files disagree on letter case.
     names = [label.casefold() for label in labels]
     if isinstance(key, str) and key.casefold() in names:
@@ -138,4 +175,4 @@ def class_id_of(key: int | str, labels: Sequence[str]) -> int:
     if str(key).isdecimal() and int(key) < len(labels):
         return int(key)
     known = ", ".join(f"{index} ({label})" for index, label in enumerate(labels))
-    raise SettingsError(f"classes: the model has no class '{key}'; it has {known}")
+    raise SettingsError(f"{origin}: the model has no class '{key}'; it has {known}")

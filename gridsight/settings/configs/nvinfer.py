@@ -42,7 +42,7 @@ def read(groups: Groups, path: Path) -> ModelSettings:
         **_classes(properties, attributes),
     }
     if properties.choice("process-mode", {1: "primary", 2: "secondary"}, default=1) == "secondary":
-        log.warning("%s is a secondary detector's config (process-mode=2); used alone, it runs on whole frames", path)
+        settings["crops"] = _crops(properties)
     if properties.integer("interval"):
         log.warning("%s: interval skips frames in DeepStream; gridsight looks at every frame it has time for", path)
     return ModelSettings.parse(settings, str(path))
@@ -104,6 +104,16 @@ def _tensors(properties: Group) -> dict[str, Any]:
         if not re.match(rf"(output|conv2d)_{part}(/Sigmoid|/BiasAdd)?(:0)?$", matching[-1]):
             tensors[role] = matching[-1]
     return {"tensors": tensors} if tensors else {}
+
+
+def _crops(properties: Group) -> dict[str, Any]:
+    sizes = {
+        f"{end}_{side}": properties.number(f"input-object-{end}-{side}")
+        for end in ("min", "max")
+        for side in ("width", "height")
+    }
+    classes = [int(number) for number in properties.numbers("operate-on-class-ids")]
+    return {"classes": classes, **{key: size for key, size in sizes.items() if size}}
 
 
 def _class_attributes(values: dict[str, str], origin: str) -> Group:

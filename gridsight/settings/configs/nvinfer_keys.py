@@ -35,13 +35,13 @@ PROPERTY_KEYS = {
     *("network-type", "network-mode", "layer-device-precision", "gpu-id", "enable-dla", "use-dla-core"),
     *("net-scale-factor", "offsets", "model-color-format", "maintain-aspect-ratio", "symmetric-padding"),
     *("scaling-filter", "cluster-mode", "enable-dbscan", "crop-objects-to-roi-boundary", "workspace-size"),
-    *("parse-bbox-func-name", "process-mode", "interval"),
+    *("parse-bbox-func-name", "process-mode", "interval", "operate-on-class-ids", "input-object-min-width"),
+    *("input-object-min-height", "input-object-max-width", "input-object-max-height"),
     # The model says these itself.
     *("infer-dims", "input-dims", "uff-input-dims", "uff-input-order", "uff-input-blob-name", "tlt-model-key"),
     *("force-implicit-batch-dim", "output-io-formats", "strongly-typed"),
     # For secondary detectors and other kinds of network.
-    *("operate-on-gie-id", "operate-on-class-ids", "secondary-reinfer-interval", "input-object-min-width"),
-    *("input-object-min-height", "input-object-max-width", "input-object-max-height", "classifier-type"),
+    *("operate-on-gie-id", "secondary-reinfer-interval", "classifier-type"),
     *("classifier-threshold", "classifier-async-mode", "parse-classifier-func-name", "segmentation-threshold"),
     *("segmentation-output-order", "parse-segmentation-func-name", "parse-bbox-instance-mask-func-name"),
     "output-instance-mask",

@@ -1,0 +1,55 @@
+import os
+import sys
+
+import av
+import numpy as np
+import pytest
+
+from gridsight import Detector
+from tests.stubs import write_red_model
+
+# The published tracker needs Python 3.9.
+collect_ignore = ["test_rival.py"] if sys.version_info < (3, 9) else []
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "whole: runs all of the test data; on the CPU only with GRIDSIGHT_SOAK=1")
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("GRIDSIGHT_SOAK") != "1":
+        slow = [item for item in items if item.get_closest_marker("whole") and not item.get_closest_marker("gpu")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture(scope="session")
+def red_model(tmp_path_factory):
+    return write_red_model(tmp_path_factory.mktemp("red") / "red.onnx")
+
+
+@pytest.fixture(scope="session")
+def red_options():
+    return {"backend": "cpu", "filter": "nearest", "labels": ["red"], "threshold": 0.5, "coverage_threshold": 0.3}
+
+
+@pytest.fixture
+def red(red_model, red_options):
+    with Detector(red_model, **red_options) as detector:
+        yield detector
+
+
+@pytest.fixture(scope="session")
+def walk(tmp_path_factory):
+    """Two seconds at 20 frames/s: a red square stands, steps from x=128 to x=448, and stands again."""
+    path = tmp_path_factory.mktemp("walk") / "walk.mp4"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=20, options={"preset": "ultrafast", "crf": "10"})
+        stream.width, stream.height = 640, 480
+        for number in range(40):
+            picture = np.zeros((480, 640, 3), np.uint8)
+            left = 64 * int(np.clip(number // 4, 2, 7))
+            picture[192:256, left : left + 64, 2] = 255
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="bgr24")))
+        container.mux(stream.encode())
+    return path
