@@ -17,7 +17,8 @@ def find_program(name):
 
 
 def attempt(*command, **options):
-    return subprocess.run([*map(str, command)], capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+    words = [*map(str, command)]
+    return subprocess.run(words, capture_output=True, encoding="utf-8", stdin=subprocess.DEVNULL, **options)
 
 
 def run(*command, **options):

@@ -39,22 +39,21 @@ def test_a_newcomer_gets_boxes_from_make_serve_and_the_examples_work(clone, env,
     find_program("curl")
     home.mkdir()
     (home / ".curlrc").write_text("fail\n")
-    env = {**env, "HOME": str(home), "UV": ""}  # most users have only pip
+    env = {**env, "HOME": str(home), "UV": "", "PIP_PROGRESS_BAR": "off"}  # most users have only pip
     add_examples_files(clone, photo)
-    readme = (clone / "README.md").read_text()
+    readme = (clone / "README.md").read_text("utf-8")
     assert "make serve" in readme and "make test" in readme
     readme = readme.replace(":8000", f":{port}")
 
-    with running(
-        [make, "serve", f"PYTHON={sys.executable}", f"ARGS=--port {port}"], log, cwd=clone, env=env
-    ) as process:
+    command = [make, "serve", f"PYTHON={sys.executable}", f"ARGS=--port {port}"]
+    with running(command, log, cwd=clone, env=env) as process:
         server = Server(process, log)
         server.wait_until_ready()
         with server.http:
             found = server.http.post("/v1/detect", content=photo.read_bytes()).raise_for_status().json()
         assert "plate" in [detection["label"] for detection in found["detections"]]
 
-        assert "Building wheel" not in re.sub(r"Building editable.*", "", server.log)
+        assert "Building wheel for" not in server.log
         assert not re.search(r"nvidia|cuda|tensorrt", run(clone / ".venv/bin/pip", "list", env=env), re.I)
         assert sum(path.lstat().st_size for path in (clone / ".venv").rglob("*")) < MAX_INSTALL_BYTES
 
