@@ -44,6 +44,15 @@ version: 1
 # k/N: this process is number k of N that share the cameras.
 #: shard: 1/1
 
+# Store the cameras' events, and deliver them; docs/events.md explains the keys. null: off. {}: on, with the defaults.
+#   events:
+#     max_days: 30
+#     max_mb: 500
+#     receivers:
+#       - {name: home, url: "mqtt://user:password@192.0.2.20"}
+#       - {name: gate, url: "https://hooks.example/gate", kinds: [line_crossed], attach_snapshot: true}
+#: events: null
+
 # One entry for each model. The first is the default, and the one that commands other than serve use.
 models:
     # A name (peoplenet, trafficcamnet, dashcamnet, lpdnet), an ONNX file or a TensorRT engine. null: the built-in one.

@@ -11,12 +11,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gridsight.core.errors import InputError
-from gridsight.service import deepstack, detect, kserve, openapi, reference, session, status, streams, web
+from gridsight.service import deepstack, detect, events, kserve, openapi, reference, session, status, streams, web
 from gridsight.service.gateway import Gateway
 from gridsight.service.replies import error_reply
 from gridsight.service.state import Service
 
-ROUTERS = [module.router for module in (detect, streams, status, session, kserve, deepstack, reference, web)]
+ROUTERS = [module.router for module in (detect, streams, events, status, session, kserve, deepstack, reference, web)]
 PUBLIC_PATHS = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json", *web.FILES}
 _ABOUT = (
     "Photos and cameras in, boxes out. Where a key is needed, send it as 'Authorization: Bearer KEY'. "

@@ -85,7 +85,7 @@ async def _departure(receive: Receive) -> None:
         pass
 
 
-class Events(_Live):
+class Results(_Live):
     """Every result. A viewer that falls far behind loses the oldest."""
 
     media_type = "text/event-stream"

@@ -18,10 +18,12 @@ from gridsight.pipeline.broadcast import Broadcast
 from gridsight.pipeline.camera import Camera
 from gridsight.pipeline.camera_supervisor import Shard, Supervisor
 from gridsight.pipeline.detector import Detector
+from gridsight.pipeline.events.journal import Journal, database_path
 from gridsight.pipeline.snapshots import Snapshots
 from gridsight.service.access import Access
 from gridsight.service.budget import Budget
 from gridsight.service.camera_metrics import CameraMetrics
+from gridsight.service.event_metrics import EventMetrics
 from gridsight.service.metrics import Metrics
 from gridsight.settings.service import ServiceSettings
 
@@ -46,6 +48,7 @@ class Service:
         self._supervisor: Supervisor | None = None
         self._broadcasts: dict[Camera, Broadcast] = {}
         self.snapshots = Snapshots()
+        self.journal = Journal(database_path(self._shard.number), settings.events) if settings.events else None
         self.viewers = 0
         """Open streams of results or pictures."""
         self.metrics = Metrics()
@@ -57,6 +60,9 @@ class Service:
 
     def load(self) -> None:
         """Takes minutes when an engine is built; the probes answer meanwhile."""
+        if self.journal:  # first, so that stored events go out while an engine is built
+            self.resources.enter_context(self.journal)
+            self.metrics.registry.register(EventMetrics(self.journal.status))
         detectors: dict[str, Detector] = {}
         for settings in self.settings.models:
             detector = self.resources.enter_context(Detector(settings))
@@ -83,6 +89,8 @@ class Service:
             if camera.settings.outputs.publish or camera.settings.outputs.record:
                 self._broadcasts[camera] = broadcast = Broadcast(camera)
                 self.resources.callback(broadcast.join)
+        if self.journal:
+            supervisor.on_camera(self.journal.follow)
         self._supervisor = self.resources.enter_context(supervisor)
         self.metrics.registry.register(CameraMetrics(self.statuses, lambda: self.snapshots.drawn))
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from typing import Dict, List, Literal, Optional
 
 from pydantic import Field, SecretStr, field_validator
 
 from gridsight.settings.base import Strict
 from gridsight.settings.camera import CameraSettings
+from gridsight.settings.events import EventSettings
 from gridsight.settings.model import ModelSettings
 
 
@@ -27,6 +29,15 @@ class ServiceSettings(Strict):
     models: List[ModelSettings] = Field(default=[ModelSettings()], min_length=1)
     cameras: List[CameraSettings] = []
     shard: str = "1/1"
+    events: Optional[EventSettings] = None
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _from_a_variable(cls, value: object) -> object:
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except ValueError as error:
+            raise ValueError(f"must be a map, or JSON such as {{}} ({error})") from None
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod

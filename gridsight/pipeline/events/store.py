@@ -1,0 +1,240 @@
+"""The database of events, and of how far each receiver has come."""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+import time
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Collection, Mapping, NamedTuple, Sequence
+
+import orjson
+from filelock import FileLock, Timeout
+
+from gridsight.core.errors import SettingsError
+from gridsight.settings.events import EventSettings, ReceiverSettings
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+FILTERS = ("camera", "kind", "label", "zone", "line", "track_id")
+# AUTOINCREMENT: a number is not used again when its row is gone. Pictures lie apart, so that searches do not read them.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE events (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, clock REAL NOT NULL, wall REAL NOT NULL,
+    camera TEXT NOT NULL, kind TEXT NOT NULL, label TEXT, zone TEXT, line TEXT, track_id INTEGER, record TEXT NOT NULL
+);
+CREATE INDEX events_by_camera ON events (camera);
+CREATE TABLE snapshots (sequence INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE, jpeg BLOB NOT NULL);
+CREATE TABLE receivers (name TEXT PRIMARY KEY, cursor INTEGER NOT NULL, lost INTEGER NOT NULL);
+CREATE TABLE identity AS SELECT lower(hex(randomblob(16))) AS id;
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_PRAGMAS = """
+PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;
+"""
+# The rest of the file is room for the next write, which then moves no pages.
+_FILL = 0.9
+_PRUNED_AT_ONCE = 200
+# A longer pause is taken for a clock that was unset, as a board without a battery starts in 1970.
+_LONGEST_DOWNTIME = 365 * 86400
+_WARNING_SECONDS = 60
+
+
+class New(NamedTuple):
+    record: dict[str, Any]
+    wall: float
+    jpeg: bytes | None = None
+
+
+@dataclass
+class Cursor:
+    sequence: int
+    """The receiver is done with every event up to this one."""
+    lost: int
+    """Events that were pruned before it had them."""
+
+
+class Store:
+    """One thread opens, writes and closes. Any may read, which never waits for a write."""
+
+    def __init__(self, path: Path, settings: EventSettings) -> None:
+        self.path, self._settings = path.absolute(), settings
+        self._limit = settings.max_mb * (1 << 20)
+        self.identity: str | None = None
+        """Another one means that the sequence has begun again."""
+        self.oldest, self.newest, self.size = 1, 0, 0
+        self.cursors: dict[str, Cursor] = {}
+        self._saved: list[tuple[str, int, int]] = []
+        self._warned: dict[str, float] = {}
+        self._clock_offset = 0.0
+        self._opened = ExitStack()
+        self._writer: sqlite3.Connection | None = None
+
+    def open(self) -> sqlite3.Connection:
+        """Raises `SettingsError` if the file is not ours to use, and `OSError` or `sqlite3.Error` if the disk fails."""
+        if self._writer and self.path.exists():
+            return self._writer
+        self.close()
+        with ExitStack() as opened:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                opened.enter_context(FileLock(self.path.with_suffix(".lock"), 0, mode=0o600, thread_local=False))
+            except Timeout:
+                raise SettingsError(f"another process uses {self.path}; set GRIDSIGHT_STATE_DIR for one") from None
+            if not self.path.exists():
+                self.path.touch(0o600)
+            is_new = self._check_version()
+            self.path.chmod(0o600)  # SQLite's other files follow it
+            writer = opened.enter_context(closing(sqlite3.connect(self.path, check_same_thread=False)))
+            writer.executescript(_PRAGMAS + _SCHEMA if is_new else _PRAGMAS)
+            self._resume(writer)
+            self._writer, self._opened = writer, opened.pop_all()
+        return writer
+
+    def close(self) -> None:
+        self._writer = None
+        self._opened.close()
+
+    def write(self, events: Sequence[New]) -> bool:
+        """Adds them, prunes and saves the cursors: all or nothing. Returns whether there may be more to prune."""
+        writer = self.open()
+        with writer:  # with nothing to do, nothing reaches the disk
+            for event in events:
+                self._insert(writer, event)
+            last_pruned = self._last_to_prune(writer)
+            lost = {each.name: self._undelivered(writer, each, last_pruned) for each in self._settings.receivers}
+            if last_pruned:
+                writer.execute("DELETE FROM events WHERE sequence <= ?", [last_pruned])
+            cursors = [(name, cursor.sequence, cursor.lost + lost[name]) for name, cursor in self.cursors.items()]
+            if cursors != self._saved:
+                writer.executemany("REPLACE INTO receivers VALUES (?, ?, ?)", cursors)
+        self._saved = cursors
+        for name, count in lost.items():
+            self._count_loss(name, count)
+        self._measure(writer)
+        return bool(last_pruned)
+
+    def shrink(self) -> bool:
+        """Gives some free pages back if the file is over its limit. Returns whether there may be more."""
+        writer = self.open()
+        if self.size <= self._limit or not _number(writer, "PRAGMA freelist_count"):
+            return False
+        writer.executescript("PRAGMA incremental_vacuum(512)")
+        self._measure(writer)
+        return True
+
+    def find(
+        self, among: Mapping[str, Collection[Any]], limit: int, oldest_first: bool = False, **bounds: float | None
+    ) -> list[dict[str, Any]]:
+        """`among` has the allowed values by filter. `bounds`: after, before (sequence); since, until (wall clock)."""
+        where, values = _where(among, **bounds)
+        order = "ASC" if oldest_first else "DESC"
+        rows = self._read(
+            f"SELECT sequence, record FROM events {where} ORDER BY sequence {order} LIMIT ?", *values, limit
+        )
+        return [{"sequence": sequence, **orjson.loads(record)} for sequence, record in rows]
+
+    def pending(self, receiver: ReceiverSettings, after: int, until: int, limit: int) -> list[dict[str, Any]]:
+        return self.find(_wanted_by(receiver), limit, oldest_first=True, after=after, before=until + 1)
+
+    def snapshot(self, id: str) -> bytes | None:
+        rows = self._read("SELECT jpeg FROM events JOIN snapshots USING (sequence) WHERE id = ?", id)
+        return rows[0][0] if rows else None
+
+    def _read(self, query: str, *values: Any) -> list[Any]:
+        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as reader:
+            return reader.execute(query, values).fetchall()
+
+    def _check_version(self) -> bool:
+        """Returns whether the file is empty."""
+        if not self.path.stat().st_size:
+            return True
+        [(version, tables)] = self._read("SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version")
+        if version != VERSION and (version or tables):
+            raise SettingsError(
+                f"{self.path} has format version {version}, not {VERSION}; upgrade gridsight, or move the file away"
+            )
+        return not version
+
+    def _resume(self, writer: sqlite3.Connection) -> None:
+        identity = writer.execute("SELECT id FROM identity").fetchone()[0]
+        self._measure(writer)
+        if identity == self.identity:
+            return
+        saved = {name: Cursor(sequence, lost) for name, sequence, lost in writer.execute("SELECT * FROM receivers")}
+        self.cursors = {each.name: saved.get(each.name) or Cursor(self.newest, 0) for each in self._settings.receivers}
+        self.identity, self._saved = identity, []
+        last = writer.execute("SELECT clock, wall FROM events ORDER BY sequence DESC LIMIT 1").fetchone()
+        clock, pause = (last[0], time.time() - last[1]) if last else (0, 0)
+        self._clock_offset = clock + (pause if 0 < pause < _LONGEST_DOWNTIME else 0) - time.monotonic()
+
+    def _clock(self) -> float:
+        """What ages are measured by: unlike the wall clock, it does not jump."""
+        return time.monotonic() + self._clock_offset
+
+    def _insert(self, writer: sqlite3.Connection, event: New) -> None:
+        id = str(uuid.uuid4())
+        record = {"id": id, **event.record, "snapshot": f"/v1/events/{id}/snapshot.jpg" if event.jpeg else None}
+        values = id, self._clock(), event.wall, *map(record.get, FILTERS), orjson.dumps(record).decode()
+        row = writer.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        if event.jpeg:
+            writer.execute("INSERT INTO snapshots VALUES (?, ?)", [row.lastrowid, event.jpeg])
+
+    def _last_to_prune(self, writer: sqlite3.Connection) -> int:
+        used = _number(writer, "PRAGMA page_count") - _number(writer, "PRAGMA freelist_count")
+        excess = used * _number(writer, "PRAGMA page_size") - _FILL * self._limit
+        too_old, last = self._clock() - 86400 * self._settings.max_days, 0
+        query = """SELECT sequence, clock, length(record) + ifnull(length(jpeg), 0)
+            FROM events LEFT JOIN snapshots USING (sequence) ORDER BY sequence LIMIT ?"""
+        with closing(writer.execute(query, [_PRUNED_AT_ONCE])) as oldest:
+            for sequence, clock, size in oldest:
+                if clock >= too_old and excess <= 0:
+                    break
+                last, excess = sequence, excess - size
+        return last
+
+    def _undelivered(self, writer: sqlite3.Connection, receiver: ReceiverSettings, last: int) -> int:
+        after = self.cursors[receiver.name].sequence
+        if last <= after:
+            return 0
+        where, values = _where(_wanted_by(receiver), after=after, before=last + 1)
+        return _number(writer, f"SELECT count(*) FROM events {where}", *values)
+
+    def _count_loss(self, name: str, count: int) -> None:
+        self.cursors[name].lost += count
+        if count and time.monotonic() >= self._warned.get(name, 0):
+            self._warned[name] = time.monotonic() + _WARNING_SECONDS
+            log.warning(
+                "events: max_days or max_mb made it drop events that the receiver %s has not had (%d so far)",
+                name,
+                self.cursors[name].lost,
+            )
+
+    def _measure(self, writer: sqlite3.Connection) -> None:
+        self.newest = _number(writer, "SELECT max(seq) FROM sqlite_sequence")
+        self.oldest = _number(writer, "SELECT min(sequence) FROM events") or self.newest + 1
+        self.size = _number(writer, "PRAGMA page_count") * _number(writer, "PRAGMA page_size")
+
+
+def _number(connection: sqlite3.Connection, query: str, *values: Any) -> int:
+    return connection.execute(query, values).fetchall()[0][0] or 0
+
+
+def _wanted_by(receiver: ReceiverSettings) -> dict[str, Collection[Any]]:
+    return {"kind": receiver.kinds, "camera": receiver.cameras}
+
+
+def _where(among: Mapping[str, Collection[Any]], **bounds: float | None) -> tuple[str, list[Any]]:
+    comparisons = {"after": "sequence > ?", "before": "sequence < ?", "since": "wall >= ?", "until": "wall < ?"}
+    tests = {comparisons[name]: [bound] for name, bound in bounds.items() if bound is not None}
+    for column in FILTERS:
+        if allowed := among.get(column):
+            tests[f"{column} IN ({', '.join('?' * len(allowed))})"] = list(allowed)
+    return f"WHERE {' AND '.join(tests) or 1}", [value for values in tests.values() for value in values]
