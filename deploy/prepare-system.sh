@@ -2,7 +2,8 @@
 # Gives Debian or Ubuntu the packages that gridsight uses and its user. Run it as root; `jetson` adds GStreamer.
 set -eu
 
-packages='ca-certificates curl fontconfig fonts-dejavu-core fonts-noto-cjk fonts-noto-core python3 python3-venv'
+packages='ca-certificates curl fontconfig fonts-dejavu-core fonts-noto-cjk fonts-noto-core libfribidi0
+  python3 python3-venv'
 case ${1:-} in
   '') ;;
   jetson)

@@ -72,9 +72,7 @@ def test_three_processes_started_as_the_pods_are_split_the_cameras_evenly(helm, 
     ids = [f"camera{number}" for number in range(7)]
     cameras = [{"id": id, "source": str(tmp_path / "clip.mp4")} for id in ids]
     made = by_kind_and_name(run(*helm("template", shards=3, settings={"cameras": cameras})))
-    files = {role: base64.b64decode(text) for role, text in made["Secret", "gridsight-settings"]["data"].items()}
-    assert "cameras" not in yaml.safe_load(files["api"])
-    (tmp_path / "gridsight.yaml").write_bytes(files["cameras"])
+    (tmp_path / "gridsight.yaml").write_bytes(base64.b64decode(made["Secret", "gridsight-settings"]["data"]["cameras"]))
     container = made["StatefulSet", "gridsight-cameras"]["spec"]["template"]["spec"]["containers"][0]
     command = [word.replace("/etc/gridsight", str(tmp_path)) for word in container["command"]]
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
@@ -118,3 +116,12 @@ def test_no_key_is_a_default_and_one_of_your_own_is_used(helm):
 def test_values_that_would_not_work_are_refused(helm, values, message):
     result = attempt(*helm("template", **values))
     assert result.returncode and message in result.stderr
+
+
+def test_replicas_get_no_settings_that_need_state(helm):
+    settings = {"access_log": True, "cameras": [CAMERA], "events": {}}
+    files = by_kind_and_name(run(*helm("template", shards=1, settings=settings)))["Secret", "gridsight-settings"][
+        "data"
+    ]
+    api, cameras = (yaml.safe_load(base64.b64decode(files[role])) for role in ("api", "cameras"))
+    assert (api, cameras) == ({"access_log": True}, settings)

@@ -8,7 +8,7 @@ app.kubernetes.io/component: {{ .role }}
 
 {{- define "gridsight.settings" -}}
 {{- $settings := .top.Values.settings }}
-{{- toYaml (eq .role "api" | ternary (omit $settings "cameras") $settings) }}
+{{- toYaml (eq .role "api" | ternary (omit $settings "cameras" "events") $settings) }}
 {{- end }}
 
 {{- define "gridsight.probe" -}}
