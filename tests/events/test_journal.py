@@ -83,6 +83,16 @@ def test_size_is_bounded_and_pruning_says_what_each_receiver_missed(path, caplog
     assert path.stat().st_size <= 1 << 20
 
 
+def test_small_events_in_large_batches_stay_bounded(path):
+    with store_at(path, max_mb=1) as store:
+        for _ in range(30):
+            store.write([new()] * 500)
+            while store.write([]) or store.shrink():
+                pass
+            assert store.size <= 1 << 20
+        assert store.newest == 15_000 and 1000 < store.newest - store.oldest < 5000
+
+
 def test_ages_and_order_ignore_the_wall_clocks_jumps(path, monkeypatch):
     now = time.time()
     with store_at(path, max_days=2) as store:

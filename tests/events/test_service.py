@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 from gridsight.core.files import state_dir
+from gridsight.pipeline.events.journal import database_path
+from gridsight.pipeline.events.store import Store
+from gridsight.settings.events import EventSettings
 from tests.events.parts import Broker, event_status, serve_events, stored, timed_stop, webhook, zone
 from tests.outputs.scene import status, wait_for_frames
 from tests.rtsp import free_port
@@ -62,6 +65,7 @@ def test_a_full_disk_stalls_nothing_and_its_events_follow_later(tmp_path):
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4000, usual[1]))
         wait_until(lambda: event_status(server)["error"] and event_status(server)["waiting"] >= 3)
         wait_for_frames(server, "door", 5)
+        assert len(stored(server)) == event_status(server)["stored"]
         assert server.metric("gridsight_events_up") == 0 and server.log.count("cannot be written") == 1
         count = (lambda now: now["stored"] + now["waiting"])(event_status(server))
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
@@ -81,10 +85,10 @@ def test_hung_receivers_do_not_hold_up_the_stop_and_open_tracks_end(tmp_path):
                 assert timed_stop(server) < 5 and "Traceback" not in server.log
         finally:
             broker.process.send_signal(signal.SIGCONT)
-    with serve_events(tmp_path, {}, []) as server:
-        assert stored(server)[-1]["kind"] == "track_ended"
+    assert Store(database_path(1), EventSettings()).find({}, 1)[0]["kind"] == "track_ended"
 
 
+@pytest.mark.once
 def test_events_are_off_until_configured(tmp_path):
     with serve_events(tmp_path, None) as server:
         wait_for_frames(server, "door", 3)

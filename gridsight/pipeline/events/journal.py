@@ -95,7 +95,7 @@ class Journal:
             self.inbox.remove(len(batch))
             more = more or self.store.shrink()
         except (OSError, sqlite3.Error, SettingsError) as fault:
-            self.store.close()
+            self.store.make_room()
             error = f"{self.store.path} cannot be written ({fault}); free space or, if it is damaged, move it away"
             if not self.error:
                 log.error("events: %s", error)

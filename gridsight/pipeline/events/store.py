@@ -6,7 +6,7 @@ import logging
 import sqlite3
 import time
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Collection, Mapping, NamedTuple, Sequence
@@ -108,7 +108,8 @@ class Store:
         with writer:  # with nothing to do, nothing reaches the disk
             for event in events:
                 self._insert(writer, event)
-            last_pruned = self._last_to_prune(writer)
+            most = _PRUNED_AT_ONCE + len(events)
+            last_pruned = self._last_to_prune(writer, most)
             lost = {each.name: self._undelivered(writer, each, last_pruned) for each in self._settings.receivers}
             if last_pruned:
                 writer.execute("DELETE FROM events WHERE sequence <= ?", [last_pruned])
@@ -118,8 +119,15 @@ class Store:
         self._saved = cursors
         for name, count in lost.items():
             self._count_loss(name, count)
+        pruned = last_pruned + 1 - self.oldest
         self._measure(writer)
-        return bool(last_pruned)
+        return pruned >= most
+
+    def make_room(self) -> None:
+        """After a failed write: folds the log into the database, so that the log's space can serve again."""
+        if self._writer:
+            with suppress(sqlite3.Error):
+                self._writer.executescript("PRAGMA wal_checkpoint(PASSIVE)")
 
     def shrink(self) -> bool:
         """Gives some free pages back if the file is over its limit. Returns whether there may be more."""
@@ -187,13 +195,13 @@ class Store:
         if event.jpeg:
             writer.execute("INSERT INTO snapshots VALUES (?, ?)", [row.lastrowid, event.jpeg])
 
-    def _last_to_prune(self, writer: sqlite3.Connection) -> int:
+    def _last_to_prune(self, writer: sqlite3.Connection, most: int) -> int:
         used = _number(writer, "PRAGMA page_count") - _number(writer, "PRAGMA freelist_count")
         excess = used * _number(writer, "PRAGMA page_size") - _FILL * self._limit
         too_old, last = self._clock() - 86400 * self._settings.max_days, 0
         query = """SELECT sequence, clock, length(record) + ifnull(length(jpeg), 0)
             FROM events LEFT JOIN snapshots USING (sequence) ORDER BY sequence LIMIT ?"""
-        with closing(writer.execute(query, [_PRUNED_AT_ONCE])) as oldest:
+        with closing(writer.execute(query, [most])) as oldest:
             for sequence, clock, size in oldest:
                 if clock >= too_old and excess <= 0:
                     break
