@@ -10,23 +10,11 @@ import pytest
 
 from tests.outputs.scene import scene, serve_cameras, write_scene
 from tests.rtsp import free_port, wait_until
-
-sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-expect = sync_api.expect
-expect.set_options(timeout=30_000)
+from tests.web.pages import expect, watched_page
 
 KEY = "open sesame"
 LABEL = "<img src=x>人"
 CAMERAS = 16
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("GRIDSIGHT_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("needs chromium on PATH, or GRIDSIGHT_CHROMIUM")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="module")
@@ -45,21 +33,10 @@ def unlock(page, key):
 
 @pytest.fixture
 def page(browser, server):
-    """Unlocked. A script error, a breach of the content policy or a request to another site fails the test."""
-    faults = []
-    context = browser.new_context(viewport={"width": 1440, "height": 1000})
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on(
-        "console", lambda line: line.type == "error" and "Failed to load" not in line.text and faults.append(line)
-    )
-    context.on("request", lambda request: server.url not in request.url and faults.append(request.url))
-    page = context.new_page()
-    page.goto(server.url)
-    unlock(page, KEY)
-    expect(page.locator("#model")).to_have_text("red · 640×480")  # noqa: RUF001
-    yield page
-    context.close()
-    assert not faults
+    with watched_page(browser, server) as page:
+        unlock(page, KEY)
+        expect(page.locator("#model")).to_have_text("red · 640×480")  # noqa: RUF001
+        yield page
 
 
 def test_nothing_shows_without_the_key_and_the_page_keeps_no_copy(page, server):
@@ -83,7 +60,7 @@ def test_sixteen_cameras_move_in_two_tabs(page, server):
     read = "canvases => canvases.map(canvas => canvas.width > 16 && canvas.toDataURL())"
 
     def all_move():
-        shown = [picture for tab in (page, other) for picture in tab.locator("canvas").evaluate_all(read)]
+        shown = [picture for tab in (page, other) for picture in tab.locator(".tile canvas").evaluate_all(read)]
         for pictures, picture in zip(seen, shown):
             pictures.update([picture] if picture else [])
         return all(len(pictures) > 1 for pictures in seen)

@@ -3,6 +3,10 @@
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+export const streamPath = (id) => `v1/streams/${encodeURIComponent(id)}`;
+export const element = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
+export const fromTemplate = (selector) => $(selector).content.firstElementChild.cloneNode(true);
+
 const dialog = $("#key");
 let unlocking = null;
 

@@ -1,13 +1,13 @@
 // The list of cameras: tiles, their state, and adding and removing.
 
-import { $, call } from "./api.js";
+import { $, call, element, fromTemplate, streamPath } from "./api.js";
+import { countsOf, edit, showCounts } from "./regions.js";
 import { screens } from "./wall.js";
 
 const wall = $("#wall");
 const form = $("#add");
 const error = $("#camera-error");
 const tiles = new Map();
-const pathOf = (id) => `v1/streams/${encodeURIComponent(id)}`;
 
 export async function refreshCameras() {
   const { streams } = await (await call("v1/streams")).json();
@@ -28,7 +28,7 @@ export async function refreshCameras() {
 }
 
 function addTile(id) {
-  const tile = $("#tile").content.firstElementChild.cloneNode(true);
+  const tile = fromTemplate("#tile");
   const [view, remove] = [$(".view", tile), $(".remove", tile)];
   $("h3", tile).textContent = id;
   view.setAttribute("aria-label", `Enlarge ${id}`);
@@ -37,10 +37,12 @@ function addTile(id) {
     tile.scrollIntoView({ block: "nearest" });
   };
   remove.setAttribute("aria-label", `Remove ${id}`);
-  remove.onclick = () => confirm(`Remove the camera “${id}”?`) && change(pathOf(id), { method: "DELETE" });
+  remove.onclick = () => confirm(`Remove the camera “${id}”?`) && change(streamPath(id), { method: "DELETE" });
+  $(".draw", tile).setAttribute("aria-label", `Zones and lines of ${id}`);
+  $(".draw", tile).onclick = () => edit(id).catch((failure) => { error.textContent = failure.message; });
   wall.append(tile);
   tiles.set(id, tile);
-  screens.set(id, { canvas: $("canvas", tile), path: `${pathOf(id)}/snapshot.jpg`, live: false, due: 0 });
+  screens.set(id, { canvas: $("canvas", tile), path: `${streamPath(id)}/snapshot.jpg`, live: false, due: 0 });
   return tile;
 }
 
@@ -52,6 +54,12 @@ function update(tile, stream) {
   $(".rate", tile).textContent = live ? `${stream.fps.toFixed(stream.fps < 9.95 ? 1 : 0)} fps` : "";
   $(".rate", tile).title = `${stream.frames} frames, ${stream.dropped} dropped, decoder: ${stream.decoder}`;
   $(".problem", tile).textContent = stream.error ?? faults.map(([name, output]) => `${name}: ${output.error}`).join("; ");
+  $(".counts", tile).replaceChildren(...countsOf(stream).map(({ name, total, byLabel }) => {
+    const item = element("li", { title: byLabel });
+    item.append(element("bdi", { textContent: name }), `: ${total}`);
+    return item;
+  }));
+  showCounts(stream);
   const screen = screens.get(stream.id);
   screen.live = live || (stream.state === "ended" && !screen.etag); // a file's last picture is fetched once
 }

@@ -1,5 +1,6 @@
 import { $, call, needsKey, sleep } from "./api.js";
 import { refreshCameras } from "./cameras.js";
+import { refreshEvents } from "./events.js";
 import { photoMilliseconds, setModels } from "./photo.js";
 
 async function showModels() {
@@ -22,7 +23,9 @@ let connected = false;
 for (;;) {
   try {
     if (!connected) await showModels(); // after an outage it may be another model
-    showLatency(await refreshCameras());
+    const streams = await refreshCameras();
+    showLatency(streams);
+    await refreshEvents(streams);
     connected = true;
   } catch (error) {
     connected = false;

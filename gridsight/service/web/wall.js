@@ -1,7 +1,7 @@
 // The live pictures. A browser opens six connections to a host, for all its tabs together, so no tile holds one:
 // a few loops fetch snapshots in turn. A slow link then lowers the rate, and never builds up a delay.
 
-import { call, sleep } from "./api.js";
+import { $, call, sleep } from "./api.js";
 
 const LOOPS = 3;
 const SIZES = [320, 640, 1280, 1920];
@@ -29,7 +29,7 @@ async function paint(screen, size) {
 async function loop() {
   for (;;) {
     const now = performance.now();
-    const waiting = document.hidden ? [] : [...screens.values()].filter((s) => s.live && s.due <= now && inView(s));
+    const waiting = document.hidden || $("#editor").open ? [] : [...screens.values()].filter((s) => s.live && s.due <= now && inView(s));
     const [screen] = waiting.sort((a, b) => a.due - b.due);
     if (!screen) {
       await sleep(20);
