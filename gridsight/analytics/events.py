@@ -9,8 +9,7 @@ import numpy as np
 
 from gridsight.core.detections import Detections
 from gridsight.core.frame import Frame
-
-Kind = Literal["track_began", "track_ended", "zone_entered", "zone_left", "line_crossed", "camera_lost", "camera_back"]
+from gridsight.settings.events import Kind
 
 
 class Sighting(NamedTuple):

@@ -6,13 +6,14 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from gridsight.analytics.events import Event, Kind, Sighting
+from gridsight.analytics.events import Event, Sighting
 from gridsight.analytics.regions import Counter, LineCounter, ZoneCounter
 from gridsight.analytics.tracker import Track, Tracker
 from gridsight.core.detections import NO_PARENT, NO_TRACK, Detections
 from gridsight.core.frame import Frame
 from gridsight.core.scene import Scene
 from gridsight.settings.analytics import AnalyticsSettings, Regions
+from gridsight.settings.events import Kind
 
 # Each best view holds a whole frame.
 _MOST_BEST_VIEWS = 16

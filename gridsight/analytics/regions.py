@@ -8,10 +8,10 @@ from typing import Any, Callable, Sequence
 import cv2
 import numpy as np
 
-from gridsight.analytics.events import Kind
 from gridsight.analytics.tracker import Track
 from gridsight.core.scene import Tally
 from gridsight.settings.analytics import Line, Region, Zone
+from gridsight.settings.events import Kind
 from gridsight.settings.model import class_id_of
 
 Report = Callable[..., None]

@@ -16,9 +16,6 @@ class Tally(NamedTuple):
     entry_times: Mapping[int, float]
     """Of the tracks inside, by id."""
 
-    def total(self, counted: str) -> float:
-        return sum(self.counts[counted].values())
-
 
 class Scene(NamedTuple):
     time: float = 0.0

@@ -85,14 +85,19 @@ def _draw_scene(picture: Pixels, scene: Scene, size: int, thickness: int) -> Non
         return points
 
     for zone in scene.zones:
-        outline(zone, f"{zone.total('occupancy')}")
+        outline(zone, _by_label(zone, "occupancy"))
     for line in scene.lines:
-        start, end = outline(line, f"in {line.total('in')}", f"out {line.total('out')}")
+        start, end = outline(line, f"in {_by_label(line, 'in')}", f"out {_by_label(line, 'out')}")
         along, middle = (end - start) / max(float(np.hypot(*(end - start))), 1), (start + end) // 2
         inwards = middle + np.rint(2 * size * np.array([-along[1], along[0]])).astype(int)
         cv2.arrowedLine(
             picture, middle.tolist(), inwards.tolist(), _REGION_COLOR, thickness, cv2.LINE_AA, tipLength=0.4
         )
+
+
+def _by_label(region: Tally, counted: str) -> str:
+    """A sum would count a person and their face as two."""
+    return ", ".join(f"{count} {label}" for label, count in region.counts[counted].items() if count) or "0"
 
 
 def _own_copy(frame: Frame, max_side: int | None) -> Pixels:

@@ -57,7 +57,7 @@ class Detector:
     def gpu(self) -> int:
         """Where to decode video, so that its frames are where the model is."""
         device = self.model.description["devices"][0]
-        return int(device[3:] or 0) if device.startswith("gpu") else 0
+        return self.model.gpu
 
     def video_decoder(self, wanted: DecoderChoice = "auto") -> DecoderChoice:
         return "software" if wanted == "auto" and self.model.backend == "cpu" else wanted

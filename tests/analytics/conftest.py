@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gridsight import Detector
-from tests.stubs import write_red_model
+from tests.stubs import grids, write_model, write_red_model
 
 # The published tracker needs Python 3.9.
 collect_ignore = ["test_rival.py"] if sys.version_info < (3, 9) else []
@@ -33,9 +33,20 @@ def red_options():
     return {"backend": "cpu", "filter": "nearest", "labels": ["red"], "threshold": 0.5, "coverage_threshold": 0.3}
 
 
+@pytest.fixture(scope="session")
+def wide_model(tmp_path_factory):
+    """As the red model, but its boxes are 256 wide, so that those of neighbouring squares overlap."""
+    votes = [
+        (0, row, column, 0, np.array([column // 4, row // 4] * 2) * 64 + (-96, 0, 160, 64))
+        for row in range(30)
+        for column in range(40)
+    ]
+    return write_model(tmp_path_factory.mktemp("wide") / "wide.onnx", *grids(votes), gain=1.0)
+
+
 @pytest.fixture
-def red(red_model, red_options):
-    with Detector(red_model, **red_options) as detector:
+def red(wide_model, red_options):
+    with Detector(wide_model, **red_options) as detector:
         yield detector
 
 

@@ -99,7 +99,7 @@ def test_a_jump_in_time_ends_the_tracks_but_a_clocks_jitter_does_not(start, same
     watcher, events, _ = follow([(960, 700)] * 30, start=100, zones=[MIDDLE_ZONE])
     _, _, results = follow([(960, 700)] * 30, start=start, watcher=(watcher, events))
     assert results[-1].track_id.tolist() == [1 if same else 2]
-    assert watcher.scene.zones[0].total("occupancy") == 1
+    assert watcher.scene.zones[0].counts["occupancy"] == {"person": 1}
 
 
 def test_redrawing_keeps_the_tracks_and_the_counts_of_what_is_unchanged():
@@ -108,7 +108,7 @@ def test_redrawing_keeps_the_tracks_and_the_counts_of_what_is_unchanged():
     watcher.set_regions(Regions.parse({"lines": [behind, MIDDLE_LINE]}))
     _, _, results = follow([(1100, 700)] * 10, start=2, watcher=(watcher, events))
     assert kinds(events) == ["track_began", "zone_entered", "in", "zone_left"]
-    assert [line.total("in") for line in results[-1].scene.lines] == [0, 1]
+    assert [line.counts["in"] for line in results[-1].scene.lines] == [{}, {"person": 1}]
 
 
 def test_an_event_shows_the_best_view():
@@ -117,8 +117,16 @@ def test_an_event_shows_the_best_view():
         watcher.update(frame_at(number / 30, number), detections([standing_at(300, 700)], 0.95 - abs(number - 17) / 50))
     watcher.end_tracks()
     assert events[-1].to_dict() == {
-        **{"kind": "track_ended", "time": 0.966667, "track_id": 1, "label": "person", "seconds": 0.967},
-        **{"frame": 17, "width": 1920, "height": 1080, "confidence": 0.95, "box": [260, 500, 340, 700]},
+        "kind": "track_ended",
+        "time": 0.966667,
+        "track_id": 1,
+        "label": "person",
+        "seconds": 0.967,
+        "frame": 17,
+        "width": 1920,
+        "height": 1080,
+        "confidence": 0.95,
+        "box": [260, 500, 340, 700],
     }
 
 
