@@ -56,7 +56,6 @@ class Detector:
     @property
     def gpu(self) -> int:
         """Where to decode video, so that its frames are where the model is."""
-        device = self.model.description["devices"][0]
         return self.model.gpu
 
     def video_decoder(self, wanted: DecoderChoice = "auto") -> DecoderChoice:
