@@ -55,10 +55,6 @@ def _for_graph(graph: onnx.ModelProto, cached: Ranges, path: Path) -> Ranges:
     # Caches from before TAO 5 lack the ':0'.
     spellings = ((name, spelling) for name in _activations(graph) for spelling in (name.split(":")[0], name))
     ranges = {name: cached[spelling] for name, spelling in spellings if spelling in cached}
-    for node in graph.graph.node:
-        # These never widen a range, and TensorRT leaves some of them out when it fuses them.
-        if node.op_type in ("Relu", "MaxPool") and node.input[0] in ranges:
-            ranges.setdefault(node.output[0], ranges[node.input[0]])
     needed = {node.input[0] for node in graph.graph.node if node.op_type == "Conv"}
     named = len(needed & set(ranges))
     if named < _MIN_SHARE_NAMED * len(needed):
@@ -66,7 +62,25 @@ def _for_graph(graph: onnx.ModelProto, cached: Ranges, path: Path) -> Ranges:
             f"{path} is the calibration cache of another model: it has ranges for {named} of the {len(needed)} tensors "
             "that this one's convolutions read; give --calibration this model's cache, or a folder of typical photos"
         )
-    return ranges
+    return _widened_before_activations(graph, ranges)
+
+
+def _widened_before_activations(graph: onnx.ModelProto, ranges: Ranges) -> Ranges:
+    """The entropy calibrator gives the sums before a ReLU a fraction of the ReLU's own range.
+
+    That is harmless where they are fused away, as in the build that made the cache, and finds nothing where
+    they are not. So each gets at least the range of what it feeds, or none (and so FP16) if that has none.
+    """
+    widened = dict(ranges)
+    sums = {node.output[0] for node in graph.graph.node if node.op_type not in ("Relu", "Clip")}
+    for node in reversed(graph.graph.node):
+        if node.op_type in ("Relu", "Clip", "Add"):
+            for name in ranges.keys() & sums.intersection(node.input):
+                if node.output[0] in widened and name in widened:
+                    widened[name] = max(widened[name], widened[node.output[0]])
+                else:
+                    widened.pop(name, None)
+    return widened
 
 
 def _from_photos(graph: onnx.ModelProto, folder: Path, recipe: Recipe) -> Ranges:

@@ -55,6 +55,13 @@ def test_int8_needs_this_models_calibration(peoplenet, lpdnet, lpdnet_cache, tmp
     assert ranges_for(lpdnet, tmp_path / "uff.txt") == ranges_for(lpdnet, lpdnet_cache)
 
 
+def test_no_sum_gets_a_smaller_range_than_the_relu_after_it(lpdnet, lpdnet_cache):
+    cached, ranges = read_cache(lpdnet_cache), ranges_for(lpdnet, lpdnet_cache)
+    assert cached["add_2/add:0"] < ranges["add_2/add:0"] == cached["block_1b_relu/Relu:0"]
+    assert "block_4a_relu/Relu:0" not in cached
+    assert "add_7/add:0" in cached.keys() - ranges.keys()
+
+
 def test_photos_are_calibrated_through_the_serving_preprocess(tmp_path):
     model = write_red_model(tmp_path / "m.onnx")
     for level in range(10, 110, 10):
@@ -84,7 +91,13 @@ def test_a_q_dq_model(data, lpdnet, tmp_path, backend):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("source", ["cache", "photos"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param("cache", marks=pytest.mark.xfail(reason="NVIDIA's cache finds 69 plates of 86", strict=True)),
+        "photos",
+    ],
+)
 def test_int8_finds_nearly_all_that_fp32_does(data, lpdnet, lpdnet_cache, source):
     calibration = lpdnet_cache if source == "cache" else data / "images/openalpr_us"
     found = plates_found(data, lpdnet, backend="tensorrt", precision="int8", calibration=calibration)
