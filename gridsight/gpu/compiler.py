@@ -6,6 +6,7 @@ import ctypes
 import hashlib
 import logging
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,6 +43,12 @@ def precompiled_path(source: Path, arch: str) -> Path:
 
 
 def compile_kernel(source: Path, arch: str) -> bytes:
+    # NVRTC leaves its thread in the C locale, which would make ASCII the caller's default encoding.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_compile, source, arch).result()
+
+
+def _compile(source: Path, arch: str) -> bytes:
     nvrtc = _nvrtc(arch)
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     options = [option.encode() for option in (*_OPTIONS, f"--gpu-architecture={arch}")]

@@ -1,3 +1,4 @@
+import locale
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,9 @@ def compile_or_skip(source, arch):
 @pytest.mark.parametrize("arch", ["sm_72", "sm_87", "sm_90"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.name)
 def test_every_kernel_compiles_in_both_precisions(source, arch):
+    encoding = locale.getpreferredencoding(False)
     code = compile_or_skip(source, arch)
+    assert locale.getpreferredencoding(False) == encoding
     assert code.startswith(b"\x7fELF")
     assert f"{source.stem}_float32".encode() in code
     assert f"{source.stem}_float16".encode() in code
