@@ -47,6 +47,7 @@ def main() -> None:
                 rows[row] = {
                     key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()
                 }
+                print(f"  {row}: {rows[row]}", file=sys.stderr)
     finally:
         _show(setup, rows)
         print(json.dumps({**setup, "rows": rows}))

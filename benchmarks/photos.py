@@ -31,12 +31,14 @@ def python(bench: Bench) -> Rows:
 
 
 def tao(bench: Bench) -> Rows:
-    with closing(open_stock(bench.model, bench.backend)) as network:
-        agreement = bench.agreement([tao_style(network, jpeg) for jpeg in bench.jpegs])
-        times = timing.latencies(lambda jpeg: tao_style(network, jpeg), bench.jpegs, bench.seconds)
-    return {
-        "TAO style": {"per_second": len(times) / sum(times), **timing.percentiles_ms(times), "agreement": agreement}
-    }
+    """A picture's latency is its batch's."""
+    with closing(open_stock(bench.model, bench.backend, len(bench.jpegs))) as network:
+        size = len(network.input)
+        batches = [bench.jpegs[start : start + size] for start in range(0, len(bench.jpegs), size)]
+        agreement = bench.agreement([found for batch in batches for found in tao_style(network, batch)])
+        times = timing.latencies(lambda batch: tao_style(network, batch), batches, bench.seconds)
+    rate = size * len(times) / sum(times)
+    return {"TAO style": {"per_second": rate, **timing.percentiles_ms(times), "agreement": agreement}}
 
 
 def folder(bench: Bench) -> Rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any, List
+from typing import Any, List, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 
 from benchmarks.stock import StockEngine, StockSession
 
+Size = Tuple[int, int]
 Found = List[dict]
 """As gridsight's JSON: class_id, confidence and box."""
 
@@ -30,14 +31,19 @@ def _iou(boxes: NDArray[Any]) -> NDArray[Any]:
     return overlap / (area[:, None] + area - overlap + 0.01)
 
 
-def tao_style(network: StockEngine | StockSession, jpeg: bytes) -> Found:
-    """As TAO Deploy works: Pillow's Lanczos, the engine, scikit-learn's DBSCAN, one picture after another."""
+def tao_style(network: StockEngine | StockSession, jpegs: Sequence[bytes]) -> list[Found]:
+    """One batch as TAO Deploy works: Pillow's Lanczos, the engine, then scikit-learn's DBSCAN."""
+    size, source_sizes = (network.layout.width, network.layout.height), []
+    for jpeg, planes in zip(jpegs, network.input):
+        image = Image.open(io.BytesIO(jpeg)).convert("RGB")
+        planes[:] = np.asarray(image.resize(size, Image.Resampling.LANCZOS), np.float32).transpose(2, 0, 1) / 255
+        source_sizes.append(image.size)
+    return [_dbscan(*picture, size) for picture in zip(*network.run(), source_sizes)]
+
+
+def _dbscan(coverage: NDArray[Any], values: NDArray[Any], source_size: Size, size: Size) -> Found:
     from sklearn.cluster import DBSCAN
 
-    image = Image.open(io.BytesIO(jpeg)).convert("RGB")
-    size = network.layout.width, network.layout.height
-    network.input[0] = np.asarray(image.resize(size, Image.Resampling.LANCZOS), np.float32).transpose(2, 0, 1) / 255
-    (coverage,), (values,) = network.run()
     found = []
     for class_id in range(len(coverage)):
         boxes, scores = _candidates(coverage[class_id], values[4 * class_id : 4 * class_id + 4], 0.005)
@@ -47,7 +53,7 @@ def tao_style(network: StockEngine | StockSession, jpeg: bytes) -> Found:
             for members in (labels == label for label in range(labels.max() + 1)):
                 box = np.average(boxes[members], axis=0, weights=scores[members])
                 if scores[members].sum() >= 0.9 and box[3] - box[1] > 4:
-                    box = box.clip(0, size * 2) * (image.size * 2) / (size * 2)
+                    box = box.clip(0, size * 2) * (source_size * 2) / (size * 2)
                     found.append({"class_id": class_id, "confidence": scores[members].max(), "box": box.tolist()})
     return found
 
@@ -60,7 +66,7 @@ def tuned(network: StockEngine | StockSession, jpeg: bytes) -> Found:
     return tuned_on_pixels(network, picture, size)
 
 
-def tuned_on_pixels(network: StockEngine | StockSession, bgr: NDArray[Any], source_size: tuple[int, int]) -> Found:
+def tuned_on_pixels(network: StockEngine | StockSession, bgr: NDArray[Any], source_size: Size) -> Found:
     """OpenCV's resize straight into the engine's pinned input, then NumPy NMS."""
     size = network.layout.width, network.layout.height
     for plane, channel in zip(network.input[0], cv2.split(cv2.resize(bgr, size))[::-1]):
