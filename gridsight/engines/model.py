@@ -77,6 +77,9 @@ class Model:
         self.backend, reason = choose_backend(file.settings.backend)
         log.info("backend %s: %s", self.backend, reason)
         self._lanes = cpu.open_lanes(file) if self.backend == "cpu" else trt.open_lanes(file)
+        device = file.settings.device[0]
+        self.gpu = int(device[3:] or 0) if device.startswith("gpu") else 0
+        """The index of the GPU on which frames are best decoded."""
         self.lane_count = len(self._lanes)
         self.max_batch = max(lane.max_batch for lane in self._lanes)
         self.decodes_jpeg = all(lane.decodes_jpeg for lane in self._lanes)

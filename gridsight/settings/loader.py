@@ -10,6 +10,7 @@ import yaml
 
 from gridsight.core.errors import SettingsError
 from gridsight.settings.camera import CameraSettings
+from gridsight.settings.cascade import with_cascades
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.service import ServiceSettings
 
@@ -74,7 +75,7 @@ def _read_file(path: Path) -> ServiceSettings:
             raise SettingsError(f"{path}: '{key}' is a model's key; put it in an entry of the list 'models'")
     settings = ServiceSettings.parse({} if values is None else values, str(path))
     folder = path.absolute().parent
-    models = [_anchored(model, folder) for model in settings.models]
+    models = with_cascades([_anchored(model, folder) for model in settings.models])
     cameras = [_anchored_camera(camera, folder) for camera in settings.cameras]
     return settings.model_copy(update={"models": models, "cameras": cameras})
 
@@ -97,4 +98,6 @@ def _anchored(model: ModelSettings, folder: Path) -> ModelSettings:
     # A bare word, such as peoplenet, is a model's name.
     if model.model and ("/" in model.model or "." in model.model or (folder / model.model).is_file()):
         paths["model"] = str(folder / Path(model.model).expanduser())
+    if model.cascade:
+        paths["cascade"] = _anchored(model.cascade, folder)
     return model.model_copy(update=paths)

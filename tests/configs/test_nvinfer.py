@@ -101,7 +101,7 @@ def test_what_cannot_be_honoured_is_refused_with_its_cause(nvinfer, lines, cause
 
 @pytest.mark.parametrize(
     ("lines", "words"),
-    [("process-mode=2", "whole frames"), ("interval=4", "interval"), ("clustermode=2", "did you mean 'cluster-mode'")],
+    [("interval=4", "interval"), ("clustermode=2", "did you mean 'cluster-mode'")],
 )
 def test_what_differs_from_the_file_is_said(nvinfer, caplog, lines, words):
     read_model_config(nvinfer(lines))

@@ -9,6 +9,9 @@ from gridsight import Detector, Frame, GridsightError
 from gridsight.core.errors import DeviceError, InputError, ModelError, SettingsError
 from gridsight.core.job import Job, Rect
 from gridsight.engines import model as model_module
+from gridsight.engines.results import ResultMaker
+from gridsight.kernels.cluster import cluster
+from gridsight.kernels.preprocess import preprocess
 from tests import truth
 from tests.stubs import grids, write_model, write_one_box_model, write_red_model
 
@@ -262,14 +265,28 @@ def test_a_closed_detector_says_so(tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["lpdnet", "peoplenet"])
 def test_fp16_boxes_match_the_cpus(request, data, name):
-    photos = [cv2.imread(str(photo)) for photo in (truth.plates if name == "lpdnet" else truth.people)(data)]
-    on_cpu, on_gpu = (detect(request.getfixturevalue(name), photos, backend=each) for each in ("cpu", "tensorrt"))
-    for ours, theirs in [(on_cpu, on_gpu), (on_gpu, on_cpu)]:
-        # Borderline boxes, whose clusters one weak cell can make or break, are left aside.
-        overlaps = [
-            truth.iou(box, other.boxes[other.class_id == class_id]).max(initial=0)
-            for found, other in zip(ours, theirs)
-            for box, class_id in zip(*(lambda sure: (sure.boxes, sure.class_id))(found[found.confidence > 0.3]))
-        ]
-        assert len(overlaps) > 70
-        assert min(overlaps) >= 0.95, sorted(overlaps)[:5]
+    """A box is borderline if 2% more or less coverage, or the same in eps, makes or breaks its cluster on the CPU."""
+    photos = (truth.plates if name == "lpdnet" else truth.people)(data)
+    jobs, model = [Job(Frame.from_array(cv2.imread(str(photo)))) for photo in photos], request.getfixturevalue(name)
+    with Detector(model, backend="tensorrt") as detector:
+        on_gpu = detector.model.detect(jobs)
+    with Detector(model, backend="cpu") as detector:
+        recipe = detector.model.recipe
+        coverage, boxes = detector.model.infer(preprocess(jobs, recipe.input))
+    on_cpu = []
+    for nudge in (1, 0.98, 1.02):
+        methods = [method._replace(eps=method.eps * nudge) for method in recipe.methods]
+        rows = cluster(coverage * nudge, boxes, recipe.grid, methods, [None] * len(jobs))
+        on_cpu.append(ResultMaker(recipe)(rows, jobs))
+
+    def has(found, box):
+        return truth.iou(box, found.boxes).max(initial=0) >= 0.95
+
+    firm = 0
+    for photo, ours, *nudged in zip(photos, on_gpu, *on_cpu):
+        assert all(any(has(found, box) for found in nudged) for box in ours.boxes), photo
+        expected = [box for box in nudged[0].boxes if all(has(found, box) for found in nudged)]
+        assert all(has(ours, box) for box in expected), photo
+        firm += len(expected)
+    print(f"{firm} firm boxes of {sum(map(len, on_cpu[0]))}")
+    assert firm > 0.85 * sum(map(len, on_cpu[0])) > 70

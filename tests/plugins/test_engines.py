@@ -7,13 +7,17 @@ import sys
 from contextlib import closing
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from gridsight.core.errors import InputError
 from gridsight.core.files import cache_dir
 from gridsight.engines.network import Network
+from gridsight.engines.plugins import prepare_graph
 from gridsight.engines.trt import api
+from gridsight.engines.trt.build import BuildOptions
+from gridsight.engines.trt.cache import load_engine
 from gridsight.engines.trt.engine import Engine
 from gridsight.gpu.device import open_gpu
 from gridsight.gpu.stream import Stream
@@ -103,10 +107,16 @@ def test_plugins_run_inside_a_cuda_graph(saved_engine):
 
 
 @pytest.mark.gpu
-def test_an_fp16_engine_gives_the_plugins_fp16(saved_engine):
-    with open_gpu(0).current(), closing(Engine(saved_engine.read_bytes(), "cases")) as engine:
-        as_json = api.tensorrt().LayerInformationFormat.JSON
-        layers = json.loads(engine.engine.create_engine_inspector().get_engine_information(as_json))["Layers"]
+def test_an_fp16_engine_gives_the_plugins_fp16(headers, tmp_path):
+    # TensorRT 8.5 tells formats only where all shapes are static.
+    graph, arrays = onnx.load(str(cases.save_all(tmp_path / "cases.onnx", "fp16"))), cases.inputs()
+    for value in graph.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_value = len(arrays[value.name])
+    gpu, as_json = open_gpu(0), api.tensorrt().LayerInformationFormat.JSON
+    with gpu.current():
+        engine, _ = load_engine(prepare_graph(graph, [], gpu), BuildOptions("fp16", 1, 1 << 30), gpu, "static-cases")
+        with closing(engine):
+            layers = json.loads(engine.engine.create_engine_inspector().get_engine_information(as_json))["Layers"]
     types = [json.dumps(layer["Inputs"][0]) for layer in layers if "Plugin" in layer["LayerType"]]
     assert len(types) == len(cases.CASES), layers
     assert all("FP16" in one or "Half" in one for one in types), types

@@ -127,6 +127,6 @@ def test_docs_describe_every_route_and_fetch_nothing(server):
     assert [parameter["name"] for parameter in detect["parameters"]] == ["model", "threshold", "annotate"]
     schema = detect["responses"]["200"]["content"]["application/json"]["schema"]["properties"]
     assert list(schema) == list(RESULT)
-    assert list(schema["detections"]["items"]["properties"]) == list(RESULT["detections"][0])
+    assert list(schema["detections"]["items"]["properties"]) == [*RESULT["detections"][0], "parent", "track_id"]
     assert all(path in page for path in paths)
     assert not re.search("<script|https?://", page)
