@@ -1,9 +1,14 @@
 """Cameras that misbehave, on loopback."""
 
+import hashlib
+import re
 import socketserver
+import struct
 import threading
 import time
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+from urllib.request import parse_http_list, parse_keqv_list
 
 import cv2
 
@@ -74,3 +79,58 @@ def rtsp_without_video(head, write):
     while head.startswith("PLAY"):
         write(b"$\x01\x00\x1c\x80\xc8\x00\x06" + bytes(24))
         time.sleep(0.1)
+
+
+class StrictCamera:
+    """An `answer` that plays an Annex B clip, but only under its own host name, and checks each digest login.
+
+    `base` is its Content-Base and `control` its track's URL, with {url} for the described one. `refused` lists the
+    requests that it turned down although they had a login.
+    """
+
+    def __init__(self, clip, login, challenges, base=None, control="track1", hosts=("localhost",), early=b""):
+        self.refused = []
+        self._units = [unit.rstrip(b"\0") for unit in clip.read_bytes().split(b"\0\0\x01")[1:]]
+        self._login, self._challenges, self._hosts = login, challenges, hosts
+        self._base, self._control, self._early = base, control, early
+
+    def __call__(self, head, write):
+        method, url, _ = head.split(maxsplit=2)
+
+        def answer(status, *headers, body=""):
+            reply(status, re.search(r"CSeq: \d+", head)[0], *headers, body=body, protocol="RTSP/1.0")(head, write)
+
+        if urlsplit(url).hostname not in self._hosts:
+            self.refused.append(head)
+            answer("404 No such host")
+        elif not self._is_signed(method, url, head):
+            self.refused += [head] * ("Authorization" in head)
+            answer("401 No", *(f'WWW-Authenticate: Digest realm="a, b", nonce="1="{c}' for c in self._challenges))
+        elif method == "DESCRIBE":
+            media = f"m=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:{self._control.format(url=url)}\r\n"
+            base = [f"Content-Base: {self._base.format(url=url)}"] if self._base else []
+            answer("200 OK", *base, body=f"v=0\r\ns=-\r\n{media}")
+        else:
+            write(self._early * (method == "SETUP"))
+            # So short a session makes the client send keep-alives at once.
+            answer("200 OK", "Session: 1;timeout=1", "Transport: RTP/AVP/TCP;unicast;interleaved=0-1")
+            if method == "PLAY":
+                threading.Thread(target=self._play, args=(write,), daemon=True).start()
+
+    def _is_signed(self, method, url, head):
+        def md5(*parts):
+            return hashlib.md5(":".join(parts).encode()).hexdigest()
+
+        fields = parse_keqv_list(parse_http_list("".join(re.findall("Authorization: Digest (.*)", head))))
+        secret = md5(self._login[0], "a, b", self._login[1])
+        if fields.get("algorithm") == "MD5-sess":
+            secret = md5(secret, "1=", fields["cnonce"])
+        protection = [fields[name] for name in ("nc", "cnonce", "qop") if "qop" in fields]
+        return (fields.get("uri"), fields.get("response")) == (url, md5(secret, "1=", *protection, md5(method, url)))
+
+    def _play(self, write):
+        with suppress(OSError, ValueError):
+            for number, unit in enumerate(self._units):
+                packet = struct.pack(">BBHII", 0x80, 96, number, 3000 * number, 1) + unit
+                write(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
+                time.sleep(1 / 60)

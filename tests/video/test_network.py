@@ -18,7 +18,7 @@ from gridsight import open_video
 from gridsight.core.errors import InputError
 from tests.rtsp import free_port, wait_until
 from tests.video.clips import COLOR, color_of, number_of, write_clip
-from tests.video.mocks import mjpeg, mock, reply, rtsp_without_video
+from tests.video.mocks import StrictCamera, mjpeg, mock, reply, rtsp_without_video
 
 SYMBOLS = "p@ss:w/rd#?%&+ ü\"'\\"
 
@@ -97,6 +97,35 @@ def test_any_password_reaches_the_camera_and_no_error(scheme, protocol):
     assert "p@ss" not in "".join(traceback.format_exception(refusal.type, refusal.value, refusal.tb))
 
 
+@pytest.fixture(scope="module")
+def annex_b(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("annex-b") / "clip.h264", size=(160, 120), count=240)
+
+
+@pytest.mark.parametrize(
+    "habits",
+    [
+        {"challenges": [""]},
+        {"challenges": [', qop="auth", opaque="x"'], "base": "{url}/"},
+        {"challenges": [', qop="auth", algorithm=MD5-sess'], "control": "{url}/track1"},
+        {"challenges": [', algorithm="MD5"', ', algorithm="SHA-256"'], "early": b"$\x01\x00\x02\n\n"},
+        # Behind NAT, a camera names an address at which it cannot be reached.
+        {"challenges": [""], "base": "rtsp://camera.test/live/", "hosts": ("localhost", "camera.test")},
+    ],
+    ids=["no base", "qop", "absolute control", "sha last, and a packet before play", "own address"],
+)
+def test_a_camera_is_addressed_and_signed_for_by_its_own_name(annex_b, habits):
+    camera = StrictCamera(annex_b, ("admin", SYMBOLS), **habits)
+    with mock(camera) as host:
+        path = f"localhost:{host.port}/live?channel=1&subtype=0"
+        with open_video(f"rtsp://admin:{SYMBOLS}@{path}", decoder="software") as video:
+            assert np.abs(color_of(next(video)) - COLOR).max() <= 4
+            wait_until(lambda: "PLAY" in [request.split()[0] for request in host.requests[:-1]])  # a keep-alive
+            assert not camera.refused
+    assert f"DESCRIBE rtsp://{path} RTSP/1.0" in "".join(host.requests)
+    assert "127.0.0.1" not in "".join(host.requests)
+
+
 @pytest.mark.parametrize("lengths", [True, False])
 def test_http_mjpeg_with_digest_login(lengths):
     challenge = reply("401 No", 'WWW-Authenticate: Digest realm="x", nonce="1", qop="auth"')
@@ -135,6 +164,7 @@ def test_redirects_are_followed_without_the_login(server, clip):
         ("http", mjpeg(count=0), "no video for 0.5 s"),
         ("rtsp", reply("200 OK"), "not RTSP"),
         ("rtsp", reply("404 No", protocol="RTSP/1.0"), "404"),
+        ("rtsp", reply("401 No", "WWW-Authenticate: Digest algorithm=SHA-256", protocol="RTSP/1.0"), "allow MD5"),
         ("http", reply("404 No"), "404"),
     ],
 )

@@ -2,8 +2,9 @@
 
 Left alone, FFmpeg follows any redirect, and waits for ever on a camera that sends reports but no video. PyAV's
 remedy for the latter takes the GIL several times for each network packet. So FFmpeg talks to a relay on loopback,
-which vets the handshake. At PLAY, after which FFmpeg follows no redirect, the camera's socket takes the place of
-FFmpeg's own, and video flows with no Python in its way. Only TLS keeps the relay.
+which vets the handshake and puts the camera's own address in it. At PLAY, after which FFmpeg follows no redirect,
+the camera's socket takes the place of FFmpeg's own, and video flows with no Python in its way.
+Only TLS keeps the relay.
 """
 
 from __future__ import annotations
@@ -24,29 +25,23 @@ from av.container import InputContainer
 
 from gridsight.core.errors import InputError
 from gridsight.media.video.link import Link
+from gridsight.media.video.rtsp_messages import RedirectError, read_head, readdressed, vetted_reply
 from gridsight.settings.source import Source
 
-_MAX_MESSAGE = 1 << 16
 _MAX_REDIRECTS = 4
-_HEADER = re.compile(rb"([\w-]+):[ \t]*(.*)")
-_NOT_RTSP = "the answer is not RTSP; check the port"
-
-
-class _RedirectError(Exception):
-    pass
 
 
 def open_rtsp(source: Source, link: Link, options: dict[str, str]) -> InputContainer:
     options = {**options, "rtsp_transport": "tcp", "protocol_whitelist": "tcp"}
     for _ in range(_MAX_REDIRECTS):
         camera = link.connect(source.host, source.port, source.is_tls)
-        relay = _Relay(camera, link)
+        relay = _Relay(source, camera, link)
         local = replace(source, scheme="rtsp", host="127.0.0.1", port=relay.port)
         try:
             # No time limit here: FFmpeg must not close its socket while the relay replaces it. The link has one.
             return av.open(local.url(), format="rtsp", container_options=options, metadata_errors="replace")
         except av.FFmpegError:
-            if not isinstance(relay.failure, _RedirectError):
+            if not isinstance(relay.failure, RedirectError):
                 if relay.failure:
                     raise relay.failure from None
                 raise
@@ -64,9 +59,9 @@ def _redirected(source: Source, location: str) -> Source:
 
 
 class _Relay:
-    def __init__(self, camera: socket.socket, link: Link) -> None:
+    def __init__(self, source: Source, camera: socket.socket, link: Link) -> None:
         self.failure: Exception | None = None
-        self._camera, self._link = camera, link
+        self._source, self._camera, self._link = source, camera, link
         self._listener = link.own(socket.create_server(("127.0.0.1", 0)))
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._run, name="rtsp-relay", daemon=True).start()
@@ -77,7 +72,7 @@ class _Relay:
             with ffmpeg:
                 try:
                     self._serve(ffmpeg, descriptor)
-                except (OSError, InputError, _RedirectError) as error:
+                except (OSError, InputError, RedirectError) as error:
                     self.failure = error
 
     def _accept(self) -> tuple[socket.socket, int]:
@@ -92,56 +87,20 @@ class _Relay:
 
     def _serve(self, ffmpeg: socket.socket, descriptor: int) -> None:
         while True:
-            request = _read_head(ffmpeg)
+            request = read_head(ffmpeg)
             if not request:
                 return
+            request = readdressed(request, f"rtsp://127.0.0.1:{self.port}", self._source)
             self._camera.sendall(b"\r\n".join([*request, b"", b""]))
             if request[0].startswith(b"PLAY "):
                 break
-            ffmpeg.sendall(_vetted_reply(self._camera))
+            ffmpeg.sendall(vetted_reply(self._camera, request))
         if isinstance(self._camera, ssl.SSLSocket):
             self._link.incoming = self._link.own(socket.socket(fileno=os.dup(descriptor)))
             _pump(self._camera, ffmpeg)
         else:
             self._camera.setblocking(False)
             os.dup2(self._camera.fileno(), descriptor, inheritable=False)
-
-
-def _read_head(connection: socket.socket) -> list[bytes]:
-    """The lines up to the first empty one, and not a byte more. None if the connection has ended."""
-    head = bytearray()
-    while not head.endswith(b"\n\n"):
-        byte = connection.recv(1)
-        if not byte:
-            return []
-        if byte != b"\r" and (head or byte != b"\n"):
-            head += byte
-        if len(head) > _MAX_MESSAGE:
-            raise InputError(_NOT_RTSP)
-    return bytes(head).split(b"\n")[:-2]
-
-
-def _vetted_reply(camera: socket.socket) -> bytes:
-    """The camera's next reply, written anew so that FFmpeg cannot read it otherwise than we did."""
-    lines = _read_head(camera)
-    if not lines:
-        raise InputError("the camera closed the connection")
-    status = re.match(rb"RTSP/\d\.\d +([1-5]\d\d)\b", lines[0])
-    headers = [match for match in map(_HEADER.fullmatch, lines[1:]) if match]
-    values = {header[1].lower(): header[2].strip() for header in headers}
-    length = values.get(b"content-length", b"0")
-    if not status or not re.fullmatch(rb"\d{1,9}", length) or int(length) > _MAX_MESSAGE:
-        raise InputError(_NOT_RTSP)
-    if status[1].startswith(b"3"):
-        raise _RedirectError(values.get(b"location", b"").decode(errors="replace"))
-    body = b""
-    while len(body) < int(length):
-        chunk = camera.recv(int(length) - len(body))
-        if not chunk:
-            raise InputError("the camera closed the connection")
-        body += chunk
-    kept = [header[0] for header in headers if header[1].lower() not in (b"content-length", b"location")]
-    return b"\r\n".join([b"RTSP/1.0 %b -" % status[1], *kept, b"Content-Length: %d" % len(body), b"", body])
 
 
 def _pump(camera: ssl.SSLSocket, ffmpeg: socket.socket) -> None:
