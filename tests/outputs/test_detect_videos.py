@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -99,3 +100,22 @@ def test_camera_runs_until_a_signal_and_leaves_a_whole_video(tmp_path):
     assert process.returncode == 0, log
     assert "hunter2" not in log + "".join(lines)
     assert [place_of(picture) for _, picture in decoded(tmp_path / "out.mp4")] == [4] * len(lines)
+
+
+@pytest.mark.parametrize("output", [[], ["--output", "/dev/stdout"]], ids=str)
+def test_what_a_native_library_prints_stays_out_of_the_results(tmp_path, output):
+    program = """
+import ctypes
+from gridsight.cli import main
+from gridsight.media.video.software import SoftwareDecoder as Decoder
+
+decode = Decoder.decode
+Decoder.decode = lambda *arguments: ctypes.CDLL(None).puts(b"Decode Error") and decode(*arguments)
+main()
+"""
+    write_scene(tmp_path / "clip.mp4", TIMES)
+    options = ["--model", write_red_model(tmp_path / "red.onnx"), "--backend", "cpu", *output]
+    command = [sys.executable, "-c", program, "detect", tmp_path / "clip.mp4", *options]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert [json.loads(line)["frame"] for line in run.stdout.splitlines()] == list(range(8))
+    assert "Decode Error" in run.stderr

@@ -1,0 +1,15 @@
+"""Keeps standard output for results."""
+
+import os
+import sys
+
+
+def reserve_stdout() -> None:
+    """From here on only `sys.stdout` reaches it. What native libraries print, as NVDEC's does, goes to standard error.
+
+    It is never undone: they may print from a buffer at exit.
+    """
+    if sys.stdout and sys.stdout is sys.__stdout__:
+        sys.stdout.flush()
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+        os.dup2(2, 1)
