@@ -103,12 +103,3 @@ def _parse(coco: Any, images: Path, parts: Sequence[Sequence[str]]) -> tuple[lis
             labelled[part] |= labelled[whole] and whole not in class_id
         examples.append(Example(path, (image["width"], image["height"]), boxes, class_id, crowd, labelled))
     return labels, examples
-
-
-def shared_areas(box: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    return np.asarray(sides.clip(0).prod(axis=1))
-
-
-def areas(boxes: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1))

@@ -10,15 +10,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tools.training.dataset import areas, shared_areas
-
 _FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HERSHEY_COMPLEX, cv2.FONT_HERSHEY_TRIPLEX)
 _MOST_HIDDEN = 0.1
 
 
 def with_signs(pixels: NDArray[Any], boxes: NDArray[Any], chance: random.Random) -> NDArray[Any]:
     """A copy with up to three pieces of writing, none of which hides much of a box."""
-    drawn = pixels.copy()
+    drawn, areas = pixels.copy(), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     for _ in range(chance.randint(1, 3)):
         text, font = _text(chance), chance.choice(_FONTS)
         scale = chance.uniform(0.3, 1.0)
@@ -27,7 +25,8 @@ def with_signs(pixels: NDArray[Any], boxes: NDArray[Any], chance: random.Random)
         x, y = chance.randint(0, max(pixels.shape[1] - width, 0)), chance.randint(0, pixels.shape[0])
         margin = chance.randint(2, 2 + height)
         left, top, right, bottom = x - margin, y - height - margin, x + width + margin, y + margin
-        if (shared_areas(np.array([left, top, right, bottom]), boxes) > _MOST_HIDDEN * areas(boxes)).any():
+        hidden = (np.minimum((right, bottom), boxes[:, 2:]) - np.maximum((left, top), boxes[:, :2])).clip(0)
+        if (hidden.prod(axis=1) > _MOST_HIDDEN * areas).any():
             continue
         dark, light = [chance.randint(0, 100) for _ in "rgb"], [chance.randint(170, 255) for _ in "rgb"]
         ink, paper = chance.sample([dark, light], 2)

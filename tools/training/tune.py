@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from gridsight.analytics.evaluation import Truth, match
 from gridsight.core.detections import Detections
 from gridsight.core.errors import GridsightError
 from gridsight.core.job import Job
@@ -25,7 +26,7 @@ from gridsight.kernels.grid import Method
 from gridsight.kernels.preprocess import preprocess
 from gridsight.media.photos import Photo
 from gridsight.settings.model import ClassRules, ModelSettings
-from tools.training.dataset import DataError, Dataset, Example, add_data_arguments, areas, read_dataset, shared_areas
+from tools.training.dataset import DataError, Dataset, Example, add_data_arguments, read_dataset
 from tools.training.onnx_file import set_settings, set_size
 
 _THRESHOLDS = np.arange(20, 81) / 100
@@ -50,17 +51,10 @@ class Choice(NamedTuple):
 
 def _matches(found: Detections, example: Example, class_id: int) -> Iterator[tuple[float, bool]]:
     """Each box's confidence, and whether it is right. A box within a crowd is neither right nor wrong."""
-    own = example.class_id == class_id
-    free, crowds = example.boxes[own & ~example.crowd], example.boxes[own & example.crowd]
     found = found[found.class_id == class_id]
-    for box, confidence in zip(found.boxes, found.confidence.tolist()):
-        shared = shared_areas(box, free)
-        iou = shared / (areas(box) + areas(free) - shared)
-        if (iou >= _MIN_IOU).any():
-            free = np.delete(free, iou.argmax(), axis=0)
-            yield confidence, True
-        elif not (shared_areas(box, crowds) >= _MIN_IOU * areas(box)).any():
-            yield confidence, False
+    truth = Truth(example.boxes.astype(np.float64), example.class_id.astype(np.int32), example.crowd)
+    (right,), (extra,), _ = match(found, truth, [_MIN_IOU])
+    return zip(found.confidence[right | extra], right[right | extra])
 
 
 def _choose_threshold(
@@ -132,10 +126,10 @@ def tune(path: Path, dataset: Dataset, sizes: Sequence[tuple[int, int]], resizes
 
 
 def _size(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text.lower())
-    if not match or any(int(side) % 32 for side in match.groups()):
+    sides = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text.lower())
+    if not sides or any(int(side) % 32 for side in sides.groups()):
         raise argparse.ArgumentTypeError(f"'{text}' is not WIDTHxHEIGHT in multiples of 32")
-    return int(match[1]), int(match[2])
+    return int(sides[1]), int(sides[2])
 
 
 def main() -> None:
