@@ -20,6 +20,8 @@ case ${1:--} in -*) fail "$usage" ;; esac
 case $target in auto | cpu | cuda | gpu | jetson) ;; *) fail "there is no target '$target'; $usage" ;; esac
 venv=$1
 python=${PYTHON:-python3}
+# An environment keeps its Python: another would be mixed with the one that it links to.
+if [ -x "$venv/bin/python" ]; then python=$(readlink -f "$venv/bin/python"); fi
 uv=${UV-$(command -v uv || true)} # `UV=` chooses pip
 checkout=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
 
@@ -45,7 +47,7 @@ install_with() { install ${pins:+--constraint "$pins"} $editable "$checkout${1:+
 install_with "$extras"
 
 if [ "$target" = auto ]; then
-  target=$("$venv/bin/python" -c '
+  target=$("$venv/bin/python" -I -c '
 from gridsight.gpu.device import gpu_present, is_jetson
 print("cpu" if not gpu_present() else "jetson" if is_jetson() else "gpu")')
 fi

@@ -73,3 +73,11 @@ def test_the_install_script_refuses_wrong_usage(clone, arguments):
     result = attempt("sh", "deploy/install.sh", *arguments, cwd=clone)
     assert result.returncode == 2 and "usage:" in result.stderr
     assert not (clone / "venv").exists()
+
+
+def test_a_second_install_keeps_the_environments_python(clone, env, tmp_path):
+    """As in `make serve PYTHON=python3.12`, and then `make test`. `true` stands in for the installer."""
+    for python in (sys.executable, "another-python"):
+        variables = {**env, "UV": "true", "PYTHON": python}
+        run("sh", "deploy/install.sh", "--target", "cpu", tmp_path / "venv", cwd=clone, env=variables)
+    assert run(tmp_path / "venv/bin/python", "-c", "import sys; print(sys.version)").strip() == sys.version
