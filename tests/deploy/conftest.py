@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from tests.programs import find_program, run, running
-from tests.rtsp import free_port, wait_until
+from tests.rtsp import free_port
+from tests.server import wait_until
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.programs import CHECKOUT, attempt, find_program, run, running
-from tests.server import Server, wait_until
+from tests.server import Server, serve, wait_until
 from tests.video.clips import write_clip
 
 pytestmark = pytest.mark.once
@@ -125,3 +125,10 @@ def test_replicas_get_no_settings_that_need_state(helm):
     ]
     api, cameras = (yaml.safe_load(base64.b64decode(files[role])) for role in ("api", "cameras"))
     assert (api, cameras) == ({"access_log": True}, settings)
+
+
+def test_a_replica_refuses_a_camera(helm, tmp_path):
+    pod = by_kind_and_name(run(*helm("template")))["Deployment", "gridsight-api"]["spec"]["template"]["spec"]
+    env = {each["name"]: each["value"] for each in pod["containers"][0]["env"] if "value" in each}
+    with serve("--backend", "cpu", env=env) as server:
+        assert server.http.post("/v1/streams", json={"id": "door", "source": "rtsp://127.0.0.1:0/"}).status_code == 403

@@ -10,7 +10,8 @@ import sys
 import pytest
 
 from tests.programs import CHECKOUT, attempt, find_program, running
-from tests.rtsp import free_port, wait_until
+from tests.rtsp import free_port
+from tests.server import wait_until
 
 BACKENDS = {"cpu": "cpu", "gpu": "tensorrt", "jetpack6": "tensorrt", "jetpack5": "tensorrt"}
 

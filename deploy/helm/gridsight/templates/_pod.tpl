@@ -67,6 +67,9 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
         - {name: GRIDSIGHT_CACHE_DIR, value: /var/lib/gridsight/cache}
+        {{- else }}
+        # Only one replica would know of an added camera, and only until its pod is replaced.
+        - {name: GRIDSIGHT_EDIT_CAMERAS, value: "false"}
         {{- end }}
       ports: [{name: http, containerPort: 8000}]
       startupProbe:
@@ -88,11 +91,8 @@ spec:
         {{- end }}
         {{- if eq .role "api" }}
         - {name: cache, mountPath: /var/cache/gridsight}
-        # So a replica refuses a camera, which only it would know of, and only until its pod is replaced.
-        - {name: state, mountPath: /var/lib/gridsight, readOnly: true}
-        {{- else }}
-        - {name: state, mountPath: /var/lib/gridsight}
         {{- end }}
+        - {name: state, mountPath: /var/lib/gridsight}
   volumes:
     - name: settings
       secret:
