@@ -1,9 +1,13 @@
 import os
+import pkgutil
 from pathlib import Path
 
 import pytest
 
 from gridsight.gpu.device import gpu_present
+
+# So that a failed assert shows its values in the tests' shared modules too.
+pytest.register_assert_rewrite(*(each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)], "tests.")))
 
 
 def pytest_collection_modifyitems(items):
