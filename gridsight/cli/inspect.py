@@ -15,6 +15,7 @@ from gridsight.engines.model import Model, describe
 from gridsight.engines.model_file import onnx_tensors, open_model
 from gridsight.settings.configs import is_model_config, read_model_config
 from gridsight.settings.model import ModelSettings
+from gridsight.settings.resolve import resolve
 
 
 @with_model_options
@@ -43,7 +44,8 @@ def _describe_config(settings: ModelSettings, path: Path, report: Dict[str, Any]
     config = read_model_config(path)
     report["understood"] = config.model_dump(mode="json", exclude_unset=True)
     try:
-        _describe_model(settings, report)
+        # Without the path, so that the file is not read, and warned of, again.
+        _describe_model(resolve(settings, config).model_copy(update={"config": None}), report)
     except GridsightError as error:
         # A config is worth reading without its model, but a model that is there must fit it.
         model = Path(config.model or "")

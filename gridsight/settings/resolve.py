@@ -33,11 +33,14 @@ _UNREADABLE = {
 }
 
 
-def resolve(settings: ModelSettings) -> ModelSettings:
-    """Settings whose `model` is the path of a local file: the user's, over a config's, over a named model's."""
+def resolve(settings: ModelSettings, config: ModelSettings | None = None) -> ModelSettings:
+    """Settings whose `model` is the path of a local file: the user's, over a config's, over a named model's.
+
+    `config` is what `settings.config` says, if the caller has read it already.
+    """
     named = _named_model(settings.model)
     if settings.config is not None:
-        settings = _over_config(settings, settings.config, named)
+        settings = _over_config(settings, config or read_model_config(settings.config), settings.config, named)
     if named is not None:
         return _over_named_model(settings, named)
     if settings.model is None:
@@ -66,8 +69,7 @@ def _over_named_model(settings: ModelSettings, named: NamedModel) -> ModelSettin
     return _updated(settings.over(named.settings), **files)
 
 
-def _over_config(user: ModelSettings, path: Path, named: NamedModel | None) -> ModelSettings:
-    config = read_model_config(path)
+def _over_config(user: ModelSettings, config: ModelSettings, path: Path, named: NamedModel | None) -> ModelSettings:
     # A key that is given as null is no replacement.
     user = _without(user, [key for key in (*_OF_THE_MODEL_FILE, "labels") if getattr(user, key) is None])
     if user.model is not None:

@@ -39,6 +39,13 @@ def test_a_config_is_shown_with_or_without_its_model(gridsight):
     assert json.loads(gridsight("inspect", "nvinfer.txt", "--json").out)["settings"]["scale"] == 0.5
 
 
+def test_a_configs_warnings_are_given_once(gridsight):
+    stubs.write_one_box_model("net.onnx")
+    Path("nvinfer.txt").write_text(CONFIG.replace("[class", "intervall=2\nlabelfile-path=absent.txt\n[class"))
+    done = gridsight("inspect", "nvinfer.txt")
+    assert (done.code, done.err.count("'intervall' is skipped"), done.err.count("absent.txt")) == (0, 1, 1)
+
+
 def test_a_missing_file_is_named(gridsight):
     done = gridsight("inspect", "absent.onnx")
     assert (done.code, done.out) == (1, "") and "absent.onnx" in done.err
