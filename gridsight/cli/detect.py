@@ -16,6 +16,7 @@ from typing_extensions import Annotated
 from gridsight.cli import analytics
 from gridsight.cli.inputs import Input, find_inputs
 from gridsight.cli.options import with_model_options
+from gridsight.cli.stdout import reserve_stdout
 from gridsight.cli.videos import video_results
 from gridsight.cli.writers import EventLines, Format, make_writers
 from gridsight.core.errors import InputError, SettingsError
@@ -63,6 +64,7 @@ def detect(
         raise SettingsError("--events needs --track, --zone or --line")
     event_lines = EventLines(events) if events else None
     writers = make_writers(inputs, form, output, annotate, event_lines)
+    reserve_stdout()
 
     def analysis(detector: Detector, item: Input) -> Analysis:
         fresh = Analysis(detector, video)

@@ -112,6 +112,8 @@ class _Text(Writer):
             raise SettingsError(f"{self.option} names the file for the results, not {path}; pictures go to --annotate")
         self._path, self._files = path, ExitStack()
         self.targets = [path] if path else []
+        if path and _identity(path) and _identity(path) == _identity(Path("/dev/stdout")):
+            self._path = None  # descriptor 1 is about to be given away
 
     @cached_property
     def _stream(self) -> TextIO:
