@@ -23,6 +23,8 @@ version: 1
 #: max_queued_mb: 512
 # The seconds for which an upload may stall.
 #: upload_timeout: 10
+# The seconds after which a batch counts as hung. The service then exits, for its supervisor to start it again.
+#: hang_timeout: 60
 # Log a line for each request.
 #: access_log: false
 
@@ -41,6 +43,8 @@ version: 1
 #         publish: rtsp://localhost:8554/door
 #         record: {directory: recordings, segment_seconds: 60, max_mb: 1000}
 #: cameras: []
+# false: the API cannot add or remove cameras, or change their zones and lines. For replicas that keep no state.
+#: edit_cameras: true
 # k/N: this process is number k of N that share the cameras.
 #: shard: 1/1
 

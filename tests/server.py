@@ -14,11 +14,11 @@ import httpx
 GRIDSIGHT = [sys.executable, "-m", "gridsight"]
 
 
-def wait_until(condition, seconds=30):
-    """The first true value of `condition()`."""
+def wait_until(condition, seconds=30, what=None):
+    """The first true value of `condition()`. `what()` describes a failure."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        assert time.monotonic() < deadline, f"not within {seconds} s: {what() if what else condition}"
         time.sleep(0.02)
     return value
 
@@ -60,11 +60,11 @@ class Server:
 
 
 @contextmanager
-def serve(*arguments, env=None, ready=True):
+def serve(*arguments, env=None, ready=True, program=GRIDSIGHT):
     """`with serve("--model", path) as server:`. `env` adds variables; `ready=False` does not wait for the models."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "log")
-        command = [*GRIDSIGHT, "serve", "--port", "0", *map(str, arguments)]
+        command = [*program, "serve", "--port", "0", *map(str, arguments)]
         with log_path.open("wb") as log:
             process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
         try:

@@ -6,13 +6,23 @@ import threading
 import time
 from collections import OrderedDict, deque
 from concurrent.futures import Future
-from typing import Callable, Hashable, NamedTuple, Sequence
+from contextlib import contextmanager
+from typing import Any, Callable, Hashable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gridsight.core.detections import Detections
-from gridsight.core.errors import BusyError
+from gridsight.core.errors import BusyError, DeviceError, InputError
+from gridsight.core.frame import Frame
 from gridsight.core.job import Job
 from gridsight.engines.lane import Lane
 from gridsight.engines.model import Model
+
+open_batchers: set[Batcher] = set()
+"""All of the process's, for its watchdog."""
+
+_TINY_JOB = Job(Frame.from_array(np.zeros((16, 16, 3), np.uint8)))
 
 
 class _Waiting(NamedTuple):
@@ -32,6 +42,10 @@ class Batcher:
         self.model = model
         self.on_batch: Callable[[int, float], None] | None = None
         """Told each batch's size and seconds."""
+        self.runs: set[object] = set()
+        """A token for each batch that is in a lane now."""
+        self.fault: str | None = None
+        """Set once a lane has failed on a tiny picture too."""
         self._queues: OrderedDict[Hashable, deque[_Waiting]] = OrderedDict()
         self._changed = threading.Condition(threading.Lock())
         self._closed = False
@@ -40,6 +54,7 @@ class Batcher:
         ]
         for thread in self._threads:
             thread.start()
+        open_batchers.add(self)
 
     def submit(self, job: Job, slot: Hashable = None) -> Future[Detections]:
         """Jobs without a slot share one queue. A slot holds one job: a newer one cancels it and takes its turn.
@@ -65,6 +80,15 @@ class Batcher:
             waiting.future.cancel()
         return [waiting.future for waiting in group]
 
+    def infer(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
+        """As `Model.infer`, on the caller's thread, but watched as batches are."""
+        parts = []
+        while len(batch):
+            with self.model.lane() as lane, self._watched(lane):
+                parts.append(lane.infer(batch[: lane.max_batch]))
+            batch = batch[lane.max_batch :]
+        return [np.concatenate(tensor) for tensor in zip(*parts)]
+
     def close(self) -> None:
         """Finishes the accepted work. The model stays open."""
         with self._changed:
@@ -72,6 +96,7 @@ class Batcher:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
+        open_batchers.discard(self)
 
     def _work(self) -> None:
         while self._wait_for_work():
@@ -102,13 +127,38 @@ class Batcher:
     def _run(self, lane: Lane, jobs: list[Job]) -> Sequence[Detections | Exception]:
         started = time.perf_counter()
         try:
-            results = self.model.detect_on(lane, jobs)
+            with self._watched(lane):
+                results = self.model.detect_on(lane, jobs)
         except Exception as error:
             # One by one, so that a bad input fails alone.
             return [error] if len(jobs) == 1 else [self._run(lane, [job])[0] for job in jobs]
         if self.on_batch:
             self.on_batch(len(jobs), time.perf_counter() - started)
         return results
+
+    @contextmanager
+    def _watched(self, lane: Lane) -> Iterator[None]:
+        run = object()
+        self.runs.add(run)
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            # A huge photo can run out of memory on a sound device.
+            if not self._works(lane):
+                self.fault = f"the model {self.model.name} has stopped working: {str(error) or repr(error)}"
+                raise DeviceError(self.fault) from error
+            raise
+        finally:
+            self.runs.remove(run)
+
+    def _works(self, lane: Lane) -> bool:
+        try:
+            self.model.detect_on(lane, [_TINY_JOB])
+        except Exception:
+            return False
+        return True
 
 
 def _deliver(batch: list[_Waiting], outcomes: Sequence[Detections | Exception]) -> None:

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -14,7 +14,7 @@ from gridsight.core.errors import InputError
 from gridsight.service import deepstack, detect, events, kserve, openapi, reference, session, status, streams, web
 from gridsight.service.gateway import Gateway
 from gridsight.service.replies import error_reply
-from gridsight.service.state import Service
+from gridsight.service.state import Service, service_of
 
 ROUTERS = [module.router for module in (detect, streams, events, status, session, kserve, deepstack, reference, web)]
 PUBLIC_PATHS = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json", *web.FILES}
@@ -41,11 +41,16 @@ def make_app(service: Service) -> FastAPI:
     app = _App(title="gridsight", version=version("gridsight"), description=_ABOUT, docs_url=None, redoc_url=None)
     app.state.service = service
     for router in ROUTERS:
-        app.include_router(router)
+        app.include_router(router, dependencies=[Depends(_check_editing)] if router is streams.router else [])
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(Gateway, service=service, public=PUBLIC_PATHS, direct={detect.PATH: detect.detect})
     return app
+
+
+async def _check_editing(request: Request) -> None:
+    if request.method != "GET" and not service_of(request).settings.edit_cameras:
+        raise HTTPException(403, "this service's cameras cannot be changed through the API (the setting edit_cameras)")
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 from gridsight.core.errors import BusyError
 
 _BUSY = "the service holds as much work as the setting max_queued_mb allows; send the request again shortly"
+_CROWDED = "as many uploads are under way as the limit on open files allows; send the request again shortly"
 # Pictures leave the rest to bodies, so that a burst queues up compressed instead of being refused.
 _PART_FOR_WORK = 0.75
 
@@ -20,9 +21,9 @@ class Budget:
     So that every legal request can run, a lone body and one piece of work at a time may pass the limit.
     """
 
-    def __init__(self, limit: int, patience: float = 10) -> None:
-        self.limit, self.patience = limit, patience
-        self.used = 0
+    def __init__(self, limit: int, most_shares: int, patience: float = 10) -> None:
+        self.limit, self.most_shares, self.patience = limit, most_shares, patience
+        self.used = self._shares = 0
         self._working = 0
         self._waiting: dict[Share, tuple[int, asyncio.Future[None]]] = {}
 
@@ -85,11 +86,15 @@ class Share:
             gone.cancel()
 
     def __enter__(self) -> Share:
+        if self._budget._shares >= self._budget.most_shares:
+            raise BusyError(_CROWDED)
+        self._budget._shares += 1
         return self
 
     def __exit__(self, *exception: object) -> None:
         budget = self._budget
         budget._waiting.pop(self, None)
+        budget._shares -= 1
         budget.used -= self.held
         budget._working -= self.working
         budget._start_waiting_work()

@@ -1,58 +1,120 @@
-"""The bounds on a connection that uvicorn lacks: on the time and the size of a request's head."""
+"""What uvicorn's connections lack: bounds on their number, on a request's head and on a client that does not read."""
 
 from __future__ import annotations
 
 import asyncio
+import resource
+from functools import lru_cache
 from http import HTTPStatus
+from typing import ClassVar
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gridsight.service.replies import PROBLEM_TYPE, problem, to_json
 
 IDLE_SECONDS = 75
-"""From a connection's start, or a reply's end, to the end of the next request's head."""
+"""From a connection's start, or a reply's end, to the end of the next request's head. Also for a client to read."""
+BODY_READER = "gridsight.body_reader"
+"""In a request's scope: a function that gets the rest of its body, without uvicorn's copy and pause for each chunk."""
 _MOST_HEAD_BYTES = 64 << 10
+_MOST_PIPELINED = 32
+
+
+@lru_cache(maxsize=None)
+def most_connections() -> int:
+    """Cameras, recordings and the database need descriptors too."""
+    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4, 4096)
 
 
 class Connection(HttpToolsProtocol):
-    _idle_timer: asyncio.TimerHandle
-    _in_head, _head_bytes = True, 0
+    _idle: ClassVar[dict[Connection, asyncio.TimerHandle]] = {}
+    """Those that wait for a request, the longest first."""
+    _unread_timer: asyncio.TimerHandle | None = None
+    _head_bytes = 0
+    """Since the last piece of a body, so that trailers count too."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._idle_timer = self.loop.call_later(IDLE_SECONDS, transport.abort)
+        if len(self.connections) > most_connections() and self._idle:
+            oldest = next(iter(self._idle))
+            oldest._end_idling()
+            oldest.transport.abort()
+        self._start_idling()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._idle_timer.cancel()
+        self._end_idling()
+        self.resume_writing()
         super().connection_lost(exc)
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unread_timer = self.loop.call_later(IDLE_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._unread_timer:
+            self._unread_timer.cancel()
+
     def data_received(self, data: bytes) -> None:
-        if self._in_head:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
+        self._unset_keepalive_if_required()
+        self._head_bytes += len(data)
+        try:
+            while rest := self._parse(data):
+                data = rest
+        except httptools.HttpParserError:
+            self._refuse(400, "the request is not valid HTTP/1.1; for HTTPS, put a proxy in front of gridsight")
+        if self._head_bytes > _MOST_HEAD_BYTES:
             self._refuse(431, f"the request's headers are over the limit of {_MOST_HEAD_BYTES >> 10} KiB")
 
+    def _parse(self, data: bytes) -> bytes | None:
+        """The parser drops the body of a request that offers HTTP/2, as Java's do. Gives that without the offer."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+            self.parser = httptools.HttpRequestParser(self)
+            return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, data[upgrade.args[0] :])
+        return None
+
     def on_headers_complete(self) -> None:
-        self._idle_timer.cancel()
-        self._in_head, self._head_bytes = False, 0
+        if self.parser.should_upgrade():
+            return
+        if len(self.pipeline) >= _MOST_PIPELINED:
+            self.transport.abort()
+            raise OverflowError  # which stops the parser
+        self._end_idling()
+        self._head_bytes = 0
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]  # to cut off a stalled viewer
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        self.scope.get(BODY_READER, super().on_body)(body)  # type: ignore[operator]
+
     def on_message_complete(self) -> None:
-        self._in_head = True
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if self.cycle.response_complete:  # else the client has already sent another request
-            self._idle_timer.cancel()
-            self._idle_timer = self.loop.call_later(IDLE_SECONDS, self.transport.abort)
+            self._start_idling()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(400, "the request is not valid HTTP/1.1; for HTTPS, put a proxy in front of gridsight")
+    def _start_idling(self) -> None:
+        self._end_idling()
+        self._idle[self] = self.loop.call_later(IDLE_SECONDS, self.transport.abort)
+
+    def _end_idling(self) -> None:
+        if timer := self._idle.pop(self, None):
+            timer.cancel()
 
     def _refuse(self, status: int, detail: str) -> None:
+        if self.transport.is_closing():
+            return
         body = to_json(problem(status, detail))
         head = (
             f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: {PROBLEM_TYPE}\r\n"

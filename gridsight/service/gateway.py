@@ -51,7 +51,8 @@ class Gateway:
             if not self._service.stopping.is_set():
                 raise
             if not answered:
-                await error_reply(path, BusyError("the service is shutting down"))(scope, receive, answer)
+                reason = self._service.fault or "the service is shutting down"
+                await error_reply(path, BusyError(reason))(scope, receive, answer)
         except Exception as error:
             if answered:
                 raise

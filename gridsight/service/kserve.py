@@ -45,7 +45,8 @@ async def server_metadata() -> Response:
 
 
 @router.get("/health/live", summary="Whether the process answers")
-async def server_live() -> Response:
+async def server_live(request: Request) -> Response:
+    service_of(request).check_health()
     return json_reply({"live": True})
 
 
@@ -104,7 +105,7 @@ async def infer(request: Request, name: str) -> Response:
         body = await read_body(request, share)
         length = messages.json_length(body, request.headers.get(messages.HEADER_LENGTH))
         await share.wait_for(await service.off_loop(messages.working_bytes, body, length), request.receive)
-        reply, reply_length = await service.off_loop(messages.infer, model, body, length)
+        reply, reply_length = await service.off_loop(messages.infer, service.detector(model.name).batcher, body, length)
     if reply_length is None:
         return Response(reply, media_type="application/json")
     return Response(reply, headers={messages.HEADER_LENGTH: str(reply_length)}, media_type="application/octet-stream")

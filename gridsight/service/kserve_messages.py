@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gridsight.core.errors import InputError, TooLargeError
 from gridsight.core.layout import Tensor
-from gridsight.engines.model import Model
+from gridsight.pipeline.batcher import Batcher
 from gridsight.service.replies import to_json
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -56,12 +56,13 @@ def working_bytes(body: bytes, length: int) -> int:
     return 2 * len(body) + values * _BYTES_PER_JSON_VALUE
 
 
-def infer(model: Model, body: bytes, length: int) -> tuple[bytes, int | None]:
+def infer(batcher: Batcher, body: bytes, length: int) -> tuple[bytes, int | None]:
     """The reply's body, and the length of its JSON if tensors follow that."""
+    model = batcher.model
     request, layout = _parse(memoryview(body)[:length]), model.recipe.layout
     tensors = (layout.coverage, layout.boxes)
     wanted = [(output, _index(output, tensors)) for output in request.outputs or [_Named(name=t.name) for t in tensors]]
-    results = model.infer(_batch(request.inputs[0], layout.input, memoryview(body)[length:]))
+    results = batcher.infer(_batch(request.inputs[0], layout.input, memoryview(body)[length:]))
 
     outputs, binary = [], []
     for output, index in wanted:

@@ -1,7 +1,8 @@
-"""The service's life: listen, load the models, answer, and stop on a signal."""
+"""The service's life: listen, load the models, answer, and stop on a signal or a fault."""
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import logging
 import os
@@ -20,6 +21,7 @@ from gridsight.service.access import Access
 from gridsight.service.app import make_app
 from gridsight.service.connection import IDLE_SECONDS, Connection
 from gridsight.service.state import Service
+from gridsight.service.watchdog import Watchdog
 from gridsight.settings.service import ServiceSettings
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 # After a signal: the time for accepted requests, and the time by which the process has ended.
 _DRAIN_SECONDS, _EXIT_SECONDS = 3, 4.0
 _LOAD_GRACE_SECONDS = 0.5
+# After a fault: the time for which probes and new requests are told of it.
+_UNREADY_SECONDS = 1
 
 
 class _Server(uvicorn.Server):
@@ -49,6 +53,15 @@ class _Server(uvicorn.Server):
         self.service = service
         self.failure: Exception | None = None
         self.exit_by = float("inf")
+        self._watchdog = Watchdog(service.settings.hang_timeout)
+
+    async def on_tick(self, counter: int) -> bool:
+        # Not before: building an engine may hold the interpreter lock for minutes.
+        if self.service.is_ready and (fault := self._watchdog.look()):
+            log.error("%s; exiting, for a supervisor to start gridsight again", fault)
+            self.service.fault = fault
+            asyncio.get_running_loop().call_later(_UNREADY_SECONDS, self.stop)
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it does not raise the signal again afterwards, which would set the exit code."""
@@ -87,6 +100,8 @@ def serve(settings: ServiceSettings) -> None:
     closer = threading.Thread(target=server.service.close, name="closer", daemon=True)
     closer.start()
     closer.join(min(server.exit_by - time.monotonic(), _EXIT_SECONDS))
+    if server.service.fault:
+        _exit_now(1)
     if server.failure:
         raise server.failure
     if closer.is_alive():
@@ -94,11 +109,11 @@ def serve(settings: ServiceSettings) -> None:
     log.info("stopped")
 
 
-def _exit_now() -> NoReturn:
+def _exit_now(code: int = 0) -> NoReturn:
     """A build cannot be interrupted, and PyCUDA would abort at a normal exit while it runs. Caches are atomic."""
     log.info("stopped, leaving a load or a batch unfinished")
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(code)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -12,7 +12,7 @@ from typing import Any, Callable, TypeVar
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from gridsight.core.errors import InputError, SettingsError
+from gridsight.core.errors import BusyError, InputError, SettingsError
 from gridsight.engines.cpu import usable_cores
 from gridsight.pipeline.broadcast import Broadcast
 from gridsight.pipeline.camera import Camera
@@ -23,6 +23,7 @@ from gridsight.pipeline.snapshots import Snapshots
 from gridsight.service.access import Access
 from gridsight.service.budget import Budget
 from gridsight.service.camera_metrics import CameraMetrics
+from gridsight.service.connection import most_connections
 from gridsight.service.event_metrics import EventMetrics
 from gridsight.service.metrics import Metrics
 from gridsight.settings.service import ServiceSettings
@@ -35,11 +36,13 @@ class Service:
     def __init__(self, settings: ServiceSettings, access: Access) -> None:
         self.settings, self.access = settings, access
         self.max_body = settings.max_body_mb << 20
-        self.budget = Budget(settings.max_queued_mb << 20)
-        self.budget_before_key = Budget(self.budget.limit // 8)
+        self.budget = Budget(settings.max_queued_mb << 20, most_connections() // 2)
+        self.budget_before_key = Budget(self.budget.limit // 8, self.budget.most_shares // 8)
         """For forms that carry their key inside: strangers must not crowd out those who have shown theirs."""
         self.stopping = threading.Event()
         """Set at the first signal. A reply that streams must end when it sees this."""
+        self.fault: str | None = None
+        """What the watchdog found. The process then ends."""
         self.resources = ExitStack()
         """Closed, last first, after the last request."""
         self._detectors: dict[str, Detector] = {}
@@ -53,7 +56,7 @@ class Service:
         """Open streams of results or pictures."""
         self.metrics = Metrics()
         self.metrics.watch("viewers", "Open streams of results or pictures.", lambda: self.viewers)
-        self.metrics.watch("ready", "1 once every model is loaded.", lambda: bool(self._detectors))
+        self.metrics.watch("ready", "1 once every model is loaded.", lambda: self.is_ready)
         self.metrics.watch(
             "queued_bytes", "Memory held by requests.", lambda: self.budget.used + self.budget_before_key.used
         )
@@ -113,7 +116,16 @@ class Service:
         self.resources.close()
 
     @property
+    def is_ready(self) -> bool:
+        return bool(self._detectors) and not self.fault
+
+    def check_health(self) -> None:
+        if self.fault:
+            raise BusyError(f"{self.fault}; gridsight exits, to be started again")
+
+    @property
     def detectors(self) -> dict[str, Detector]:
+        self.check_health()
         if not self._detectors:
             detail = "the models are loading, which takes minutes when an engine is first built; see /readyz"
             raise HTTPException(503, detail, {"Retry-After": "5"})

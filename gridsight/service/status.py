@@ -28,13 +28,14 @@ async def models(request: Request) -> Response:
     return json_reply({"models": [detector.model.description for detector in service_of(request).detectors.values()]})
 
 
-@router.get("/healthz", summary="200 while the process answers")
+@router.get("/healthz", summary="200 while the process works", responses={503: api.problem("It is about to exit.")})
 @router.head("/healthz", include_in_schema=False)
-async def health() -> Response:
+async def health(request: Request) -> Response:
+    service_of(request).check_health()
     return json_reply({"status": "ok"})
 
 
-@router.get("/readyz", summary="200 once every model is loaded", responses={503: api.problem("Still loading.")})
+@router.get("/readyz", summary="200 once every model is loaded", responses={503: api.problem("Loading, or failed.")})
 @router.head("/readyz", include_in_schema=False)
 async def readiness(request: Request) -> Response:
     service_of(request).detector()

@@ -23,11 +23,13 @@ class ServiceSettings(Strict):
     max_body_mb: int = Field(default=64, ge=1)
     max_queued_mb: int = Field(default=512, ge=1)
     upload_timeout: float = Field(default=10, gt=0)
+    hang_timeout: float = Field(default=60, gt=0, le=86_400)
     access_log: bool = False
     # Frigate drops all that follows a label it does not know; these are NVIDIA's that its default map lacks.
     deepstack_labels: Dict[str, Optional[str]] = dict.fromkeys(["bag", "face", "road_sign", "roadsign"])
     models: List[ModelSettings] = Field(default=[ModelSettings()], min_length=1)
     cameras: List[CameraSettings] = []
+    edit_cameras: bool = True
     shard: str = "1/1"
     events: Optional[EventSettings] = None
 

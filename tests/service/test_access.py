@@ -1,3 +1,4 @@
+import re
 import time
 
 import httpx
@@ -15,7 +16,8 @@ KEY = {"Authorization": "Bearer open-sesame"}
 
 @pytest.fixture(scope="module")
 def locked(box_model):
-    with serve("--model", box_model, "--backend", "cpu", env={"GRIDSIGHT_API_KEY": "open-sesame"}) as server:
+    env = {"GRIDSIGHT_API_KEY": "open-sesame", "GRIDSIGHT_EDIT_CAMERAS": "false"}
+    with serve("--model", box_model, "--backend", "cpu", env=env) as server:
         yield server
         assert "open-sesame" not in server.log
 
@@ -45,6 +47,22 @@ def test_everything_but_probes_and_docs_needs_the_key(locked):
         assert locked.http.get(path, headers=KEY).status_code == 200
     assert "Bearer" in detail(locked.http.post("/v1/detect", content=photo()), 401)
     assert locked.http.post("/v1/detect", content=photo(), headers=KEY).status_code == 200
+
+
+def test_no_documented_route_answers_without_the_key(locked):
+    answered = {
+        path
+        for path, operations in locked.http.get("/openapi.json").json()["paths"].items()
+        for method in operations
+        if locked.http.request(method, re.sub("{.*?}", "box", path), files={"image": photo()}).status_code != 401
+    }
+    assert answered == {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+
+
+def test_cameras_can_be_closed_to_edits(locked):
+    for method, path in [("POST", ""), ("DELETE", "/door"), ("PUT", "/door/regions")]:
+        assert "edit_cameras" in detail(locked.http.request(method, f"/v1/streams{path}", json={}, headers=KEY), 403)
+    assert locked.http.get("/v1/streams", headers=KEY).json() == {"streams": []}
 
 
 @pytest.mark.parametrize("path", ["/v1/vision/detection", "/v1/vision/custom/box"])

@@ -16,6 +16,8 @@ RESULT = {
     "detections": [{"label": "person", "class_id": 0, "confidence": 0.9, "box": BOX}],
 }
 JPEG = photo(suffix=".jpg")
+# What Java's HttpClient and `curl --http2` add.
+H2C = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,8 @@ JPEG = photo(suffix=".jpg")
         {"content": JPEG, "headers": {"Content-Type": "multipart/form-data"}},
         {"content": iter([JPEG[:100], JPEG[100:]])},
         {"content": gzip.compress(JPEG), "headers": {"Content-Encoding": "gzip"}},
+        {"content": JPEG, "headers": H2C},
+        {"content": iter([JPEG[:100], JPEG[100:]]), "headers": H2C},
         {"files": {"anything": ("é.jpg", JPEG)}},
         {"files": {"image": (None, JPEG)}},
         {"files": {"file": photo(suffix=".bmp") + bytes(2 << 20)}},
@@ -94,8 +98,12 @@ def test_routing_errors_are_problem_documents(server):
 
 @pytest.mark.parametrize(
     ("sent", "status"),
-    [(b"hello\r\n\r\n", b"400"), (b"GET / HTTP/1.1\r\nA: " + b"a" * 65520, b"431")],
-    ids=["garbled", "long"],
+    [
+        (b"hello\r\n\r\n", b"400"),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"400"),
+        (b"GET / HTTP/1.1\r\nA: " + b"a" * 65520, b"431"),
+    ],
+    ids=["garbled", "tunnel", "long"],
 )
 def test_a_broken_request_head_gets_a_problem_document(server, sent, status):
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:

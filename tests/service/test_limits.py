@@ -62,7 +62,7 @@ def test_a_stalled_upload_holds_only_what_it_sent_and_not_for_long(small):
 
 def test_work_takes_turns_and_leaves_nothing_behind():
     async def scenario():
-        budget, order, stays = Budget(100, patience=30), [], asyncio.Event().wait
+        budget, order, stays = Budget(100, 10, patience=30), [], asyncio.Event().wait
 
         async def request(name, size, disconnected=stays):
             with budget.share() as share:
