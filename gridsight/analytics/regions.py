@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Callable, Sequence
 
-import cv2
-import numpy as np
-
+from gridsight.analytics.polygon import Polygon
 from gridsight.analytics.tracker import Track
 from gridsight.core.scene import Tally
 from gridsight.settings.analytics import Line, Region, Zone
@@ -39,7 +37,7 @@ class Counter:
         self.resize(1, 1)
 
     def resize(self, width: int, height: int) -> None:
-        self._points = np.array(self.region.points, np.float32) * np.array([width, height], np.float32)
+        self._points = [(x * width, y * height) for x, y in self.region.points]
 
     def update(self, tracks: Sequence[Track]) -> None:
         raise NotImplementedError
@@ -71,6 +69,7 @@ class ZoneCounter(Counter):
 
     def resize(self, width: int, height: int) -> None:
         super().resize(width, height)
+        self._polygon = Polygon(self._points)
         self._right, self._bottom = width * 0.99, height * 0.99
         self._left, self._top = width * 0.01, height * 0.01
 
@@ -82,12 +81,12 @@ class ZoneCounter(Counter):
             x, y = track.x, track.y + self._anchor * track.height
             if not (self._left < x < self._right and self._top < y < self._bottom):
                 x, y = min(max(x, self._left), self._right), min(max(y, self._top), self._bottom)
-            depth = cv2.pointPolygonTest(self._points, (x, y), True)
+            inside = self._polygon.holds(x, y)
             if track.id not in self._entry_times:
-                if depth >= 0:
+                if inside:
                     self._entry_times[track.id] = track.seen
                     self._count("zone_entered", track, {"occupancy": 1, "entered": 1}, zone=self.region.name)
-            elif depth > -_margin(track):
+            elif inside or self._polygon.distance(x, y) < _margin(track):
                 self._outside_since.pop(track.id, None)
             elif track.seen - self._outside_since.setdefault(track.id, track.seen) >= _LEAVING_SECONDS:
                 self.forget(track)
@@ -121,7 +120,7 @@ class LineCounter(Counter):
 
     def resize(self, width: int, height: int) -> None:
         super().resize(width, height)
-        (self._x, self._y), (x, y) = self._points.tolist()
+        (self._x, self._y), (x, y) = self._points
         self._length = math.hypot(x - self._x, y - self._y)
         self._cos, self._sin = (x - self._x) / self._length, (y - self._y) / self._length
 
