@@ -3,12 +3,14 @@
 import threading
 from itertools import islice
 
+import av
 import numpy as np
 import pytest
 
 from gridsight import Detector, open_video
 from gridsight.core.errors import DeviceError
 from gridsight.gpu.device import is_jetson
+from gridsight.media.video.software import SoftwareDecoder
 from tests import truth
 from tests.video.clips import COLOR, color_of, join_clips, number_of, write_clip
 
@@ -146,3 +148,12 @@ def test_a_camera_goes_on_in_software_when_the_hardware_fails(server, clip, stan
 def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path, decoder):
     path = write_clip(tmp_path / "clip.mp4", times=[40 * number - 120 for number in range(30)])
     assert number_of(assert_same_as_software(path, decoder)[0]) == 3
+
+
+def test_examining_a_camera_for_the_hardware_leaves_no_software_decoder_open(server, clip):
+    with av.open(server.publish(clip).url, container_options={"rtsp_transport": "tcp", "probesize": "32"}) as camera:
+        stream = camera.streams.video[0]
+        keyframe = next(packet for packet in camera.demux(stream) if packet.is_keyframe)
+        look, format = SoftwareDecoder(stream, live=True).examine(keyframe)
+        assert (look.width, look.height, format) == (320, 240, "yuv420p")
+        assert not stream.codec_context.is_open

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 from functools import partial
 from typing import Any, Iterator
 
 import numpy as np
+from av.codec.context import CodecContext
 from av.packet import Packet
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
@@ -22,13 +24,14 @@ _CHROMA_STEPS = {
 # By AVColorSpace. BT.2020 is nearest to BT.709.
 _MATRICES: dict[int, ColorMatrix] = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt709"}
 _FULL_RANGE = 2
+_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
 
 
 class SoftwareDecoder:
     def __init__(self, stream: VideoStream, live: bool) -> None:
         self._stream = stream
         self._context: Any = stream.codec_context
-        self._context.options = {"max_pixels": str(MAX_PIXELS)}
+        self._context.options = _OPTIONS.copy()
         # Each frame thread holds a frame back.
         self._context.thread_type, self._context.thread_count = ("SLICE", 2) if live else ("AUTO", 0)
         self._rotation: int | None = None
@@ -43,16 +46,37 @@ class SoftwareDecoder:
 
     def examine(self, keyframe: Packet[Any]) -> tuple[Look, str] | None:
         """The look and FFmpeg's pixel format of the video that starts here. Call it only when drained."""
+        spare = self._spare_context()
+        if spare is None:
+            return self._examine(self._context, keyframe)
         try:
-            frames = self._context.decode(keyframe) + self._context.decode(None)
+            return self._examine(spare, keyframe)
         finally:
-            self._context.flush_buffers()
-        return (self._look(frames[0]), frames[0].format.name) if frames else None
+            _close(spare)
+            del spare
+            # glibc would keep the freed memory for this thread, which will not need it again.
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(0)
 
     def close(self) -> None:
-        # PyAV 12 keeps the context in a reference cycle, and with it every reference picture.
-        if hasattr(self._context, "close"):
-            self._context.close(strict=False)
+        _close(self._context)
+
+    def _examine(self, context: Any, keyframe: Packet[Any]) -> tuple[Look, str] | None:
+        try:
+            frames = context.decode(keyframe) + context.decode(None)
+        finally:
+            context.flush_buffers()
+        return (self._look(frames[0]), frames[0].format.name) if frames else None
+
+    def _spare_context(self) -> Any:
+        """One to throw away: once opened, the stream's own holds tens of megabytes while the hardware decodes."""
+        if not hasattr(self._stream, "side_data") and self._stream.container.format.name != "rtsp":
+            return None  # after PyAV 12, only the stream's own context knows a file's rotation
+        context: Any = CodecContext.create(self._context.name, "r")
+        context.options, context.thread_count = _OPTIONS.copy(), 1
+        if self._context.extradata:
+            context.extradata = self._context.extradata
+        return context
 
     def _look(self, frame: Any) -> Look:
         if self._rotation is None:
@@ -64,6 +88,12 @@ class SoftwareDecoder:
         matrix = _MATRICES.get(frame.colorspace) or usual_matrix(frame.height)
         full_range = frame.color_range == _FULL_RANGE or name.startswith("yuvj")
         return Look(format, frame.width, frame.height, matrix, full_range, self._rotation)
+
+
+def _close(context: Any) -> None:
+    # PyAV 12 keeps the context in a reference cycle, and with it every reference picture.
+    if hasattr(context, "close"):
+        context.close(strict=False)
 
 
 class _Unconverted:
