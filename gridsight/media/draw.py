@@ -51,7 +51,8 @@ def draw(frame: Frame, detections: Detections, max_side: int | None = None) -> P
         cv2.rectangle(picture, (left, top), (right, bottom), color, thickness)
     # Labels lie over all boxes, the most confident on top.
     for index, label in reversed(list(enumerate(detections.labels))):
-        words = [label, f"{detections.confidence[index]:.0%}"]
+        confidence = detections.confidence[index]
+        words = [label, f"{confidence:.0%}"] if confidence else [label]  # a true box, as `eval` draws, has none
         if detections.track_id is not None and detections.track_id[index]:
             words.insert(1, f"#{detections.track_id[index]}")
         tag = np.hstack([_tile(word, size, colors[index]) for word in words])

@@ -19,6 +19,13 @@ def test_box_is_drawn_on_a_copy_where_it_was_found():
     assert not frame.to_bgr().any()
 
 
+def test_a_box_without_a_confidence_shows_only_its_label():
+    detected = found([(100, 150, 101, 400)], (640, 480))
+    true = detected.updated(confidence=np.zeros(1, np.float32))
+    with_score, without = (draw(plain((640, 480)), each).any(axis=(0, 2)).sum() for each in (detected, true))
+    assert 10 < without < with_score - 25
+
+
 def test_boxes_follow_rotation_and_scaling():
     frame = Frame((np.zeros((480, 640), np.uint8),), "gray", 640, 480, rotation=90)
     picture = draw(frame, found([(100, 200, 400, 600)], (480, 640)), max_side=160)
