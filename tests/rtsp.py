@@ -13,6 +13,8 @@ from pathlib import Path
 
 import av
 
+from tests.server import wait_until
+
 
 def find_mediamtx():
     return os.environ.get("GRIDSIGHT_MEDIAMTX") or shutil.which("mediamtx")
@@ -22,15 +24,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def wait_until(condition, seconds=30, what=None):
-    """The first true value of `condition`. `what` is called to describe a failure."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"not within {seconds} s: {what() if what else condition}"
-        time.sleep(0.02)
-    return value
 
 
 class RtspServer:

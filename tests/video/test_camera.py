@@ -16,7 +16,7 @@ from gridsight import Detector
 from gridsight.media.video import feed, software
 from gridsight.pipeline.camera import Camera
 from gridsight.settings.camera import CameraSettings
-from tests.rtsp import wait_until
+from tests.server import wait_until
 from tests.video.clips import number_of, write_clip
 from tests.video.mocks import mock, rtsp_without_video
 

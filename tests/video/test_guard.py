@@ -7,7 +7,7 @@ import pytest
 from gridsight.core.errors import InputError
 from gridsight.media.video.guard import check_source
 from gridsight.settings.camera import VideoSettings
-from tests.rtsp import wait_until
+from tests.server import wait_until
 from tests.video.mocks import mjpeg, mock, reply
 
 LINK_LOCAL = "169.254.7.7"

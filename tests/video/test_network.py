@@ -16,7 +16,8 @@ import pytest
 
 from gridsight import open_video
 from gridsight.core.errors import InputError
-from tests.rtsp import free_port, wait_until
+from tests.rtsp import free_port
+from tests.server import wait_until
 from tests.video.clips import COLOR, color_of, number_of, write_clip
 from tests.video.mocks import StrictCamera, mjpeg, mock, reply, rtsp_without_video
 

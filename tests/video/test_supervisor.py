@@ -10,7 +10,7 @@ from gridsight.core.files import state_dir
 from gridsight.pipeline import camera_supervisor
 from gridsight.pipeline.camera_supervisor import CameraExistsError, Shard, Supervisor
 from gridsight.settings.camera import CameraSettings
-from tests.rtsp import wait_until
+from tests.server import wait_until
 from tests.video.mocks import mjpeg, mock
 
 

@@ -9,7 +9,8 @@ import cv2
 import pytest
 
 from tests.outputs.scene import scene, serve_cameras, write_scene
-from tests.rtsp import free_port, wait_until
+from tests.rtsp import free_port
+from tests.server import wait_until
 from tests.web.pages import expect, watched_page
 
 KEY = "open sesame"
