@@ -9,7 +9,8 @@ def reserve_stdout() -> None:
 
     It is never undone: they may print from a buffer at exit.
     """
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        sys.stdout.flush()
-        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    original = sys.__stdout__
+    if sys.stdout is original and original is not None:
+        original.flush()
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=original.encoding)
         os.dup2(2, 1)
