@@ -17,6 +17,8 @@ from tools.training.dataset import read_dataset  # noqa: E402
 from tools.training.loss import detection_loss  # noqa: E402
 from tools.training.network import DetectNet  # noqa: E402
 
+pytestmark = pytest.mark.skipif(sys.version_info < (3, 9), reason="training needs Python 3.9 or later")
+
 
 @pytest.fixture(autouse=True)
 def _seeded_on_one_thread():
