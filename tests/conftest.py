@@ -10,7 +10,10 @@ from gridsight.gpu.device import gpu_present
 pytest.register_assert_rewrite(*(each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)], "tests.")))
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("GRIDSIGHT_SOAK"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
     if not gpu_present():
         for item in items:
             if item.get_closest_marker("gpu"):
