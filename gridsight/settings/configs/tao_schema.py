@@ -6,14 +6,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 
 from gridsight.core.errors import SettingsError
+from gridsight.core.messages import message_class
 
 ALGORITHMS = ("DBSCAN", "NMS", "HYBRID")
 PRECISIONS = ("FP32", "FP16", "INT8")
 
-# A dict is a message, a list repeats its item, and a tuple is an enum.
 _DBSCAN = {"dbscan_eps": float, "dbscan_min_samples": float, "dbscan_confidence_threshold": float}
 _CELLS = {"coverage_threshold": float, "minimum_bounding_box_height": float}
 _CLUSTERING = {
@@ -73,9 +73,6 @@ _SPEC = {
     "model_config": {"objective_set": {"bbox": {"scale": float, "offset": float}}},
 }
 
-_Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {float: _Field.TYPE_DOUBLE, int: _Field.TYPE_INT32, str: _Field.TYPE_STRING, bool: _Field.TYPE_BOOL}
-
 
 def parse_spec(text: str, path: Path, skip_unknown: bool = False) -> Any:
     try:
@@ -86,25 +83,4 @@ def parse_spec(text: str, path: Path, skip_unknown: bool = False) -> Any:
 
 @lru_cache(maxsize=None)
 def _spec_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="spec.proto")
-    _describe(file.message_type.add(name="Spec"), _SPEC)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Spec"))
-
-
-def _describe(message: descriptor_pb2.DescriptorProto, fields: dict[str, Any]) -> None:
-    for number, (name, kind) in enumerate(fields.items(), 1):
-        field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
-        if isinstance(kind, list):
-            field.label, kind = _Field.LABEL_REPEATED, kind[0]
-        if isinstance(kind, dict):
-            field.type, field.type_name = _Field.TYPE_MESSAGE, name.upper()
-            _describe(message.nested_type.add(name=field.type_name), kind)
-        elif isinstance(kind, tuple):
-            field.type, field.type_name = _Field.TYPE_ENUM, name.upper()
-            enum = message.enum_type.add(name=field.type_name)
-            for value, word in enumerate(kind):
-                enum.value.add(name=word, number=value)
-        else:
-            field.type = _SCALARS[kind]
+    return message_class(_SPEC)
