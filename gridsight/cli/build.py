@@ -33,12 +33,12 @@ def build(
         raise SettingsError(f"{model.path} is an engine already; build needs an ONNX file or a Caffe model")
     if output and (len(model.settings.device) > 1 or (output.exists() and output.samefile(model.path))):
         raise SettingsError("--output takes the engine of one device, and must not be the model itself")
+    if photos and not photos_in(photos):
+        raise InputError(f"{photos} holds no photos")
     choose_backend("tensorrt")
     photos = photos or model.settings.calibration
     report: Dict[str, Any] = {"model": model.path.name, "precision": real_precision(model)}
     report["engines"] = [_build(model, device, output) for device in model.settings.device]
-    if photos and photos != model.settings.calibration and not photos_in(photos):
-        raise InputError(f"{photos} holds no photos")
     if photos and photos.is_dir():
         report["agreement_with_fp32"] = _agreement(settings, photos_in(photos))
     show(report, as_json, flow=False)

@@ -60,6 +60,10 @@ def test_build_without_a_gpu(model, monkeypatch):
     assert "needs an NVIDIA GPU" in process.stderr
 
 
+def test_build_looks_at_its_photos_before_minutes_of_building(model, tmp_path):
+    assert "holds no photos" in gridsight("build", "--model", model, "--photos", tmp_path).stderr
+
+
 @pytest.mark.gpu
 def test_build_saves_an_engine_and_compares_it_with_fp32(model, tmp_path):
     for index in range(10):
