@@ -15,8 +15,8 @@ from gridsight.core.errors import InputError, SettingsError
 from gridsight.core.files import cache_dir, write_atomically
 from gridsight.core.job import Job
 from gridsight.core.progress import working
-from gridsight.engines.cpu import open_session
-from gridsight.engines.int8 import Ranges, format_cache, read_cache
+from gridsight.engines.cpu import open_session, run_session
+from gridsight.engines.int8 import Ranges, format_cache, parse_cache, read_cache
 from gridsight.engines.lane import Recipe
 from gridsight.kernels.preprocess import preprocess
 from gridsight.media.photos import Photo, photos_in
@@ -95,9 +95,14 @@ def _from_photos(graph: onnx.ModelProto, folder: Path, recipe: Recipe) -> Ranges
     with suppress(SettingsError):
         return read_cache(path)
     with working(f"calibrating on {len(photos)} photos"):
-        write_atomically(path, format_cache(_measure(graph, photos, recipe)), mode=0o644)
-    log.info("the calibration cache is %s", path)
-    return read_cache(path)
+        content = format_cache(_measure(graph, photos, recipe))
+    try:
+        write_atomically(path, content, mode=0o644)
+        log.info("the calibration cache is %s", path)
+    except OSError as error:
+        log.warning("cannot keep the calibration, so the next start calibrates again: %s", error)
+    # Rounded as the file has them, so that the next start asks for the same engine.
+    return parse_cache(content.decode(), path)
 
 
 def _measure(graph: onnx.ModelProto, photos: list[Path], recipe: Recipe) -> Ranges:
@@ -116,5 +121,6 @@ def _measure(graph: onnx.ModelProto, photos: list[Path], recipe: Recipe) -> Rang
             jobs = [Job(Photo.read(photo).decode())] * max(source.shape[0], 1)
         except InputError as error:
             raise SettingsError(f"cannot calibrate on {photo}: {error}") from None
-        peaks.append(session.run([f"{name}/max" for name in names], {source.name: preprocess(jobs, recipe.input)}))
+        inputs = {source.name: preprocess(jobs, recipe.input).astype(source.dtype, copy=False)}
+        peaks.append(run_session(session, [f"{name}/max" for name in names], inputs))
     return dict(zip(names, np.max(peaks, axis=0).tolist()))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from gridsight.core.errors import ModelError, SettingsError
+from gridsight.core.errors import GridsightError, ModelError, SettingsError
 from gridsight.core.job import Job
 from gridsight.engines.lane import Lane, Lap, Recipe
 from gridsight.engines.model_file import ModelFile, onnx_tensors
@@ -36,9 +36,21 @@ def open_session(graph: onnx.ModelProto, trace_folder: str | None = None) -> Any
     if trace_folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{trace_folder}/trace"
     try:
-        return onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+        # The fallback would try the CPU a second time, and say so on stdout, among the results.
+        return onnxruntime.InferenceSession(
+            graph.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
     except Exception as error:  # its errors share no narrower base
         raise ModelError(f"ONNX Runtime cannot load the model: {error}") from None
+
+
+def run_session(session: Any, names: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    try:
+        return list(session.run(names, inputs))
+    except GridsightError:
+        raise
+    except Exception as error:
+        raise ModelError(f"the network fails on these inputs: {error}") from error
 
 
 def open_lanes(model: ModelFile) -> list[Lane]:
@@ -76,7 +88,11 @@ class CpuLane:
         if count < self.max_batch:
             batch = np.resize(batch, (self.max_batch, *batch.shape[1:]))
         inputs = {layout.input.name: batch.astype(layout.input.dtype, copy=False)}
-        coverage, boxes = self._session.run([layout.coverage.name, layout.boxes.name], inputs)
+        coverage, boxes = run_session(self._session, [layout.coverage.name, layout.boxes.name], inputs)
+        for tensor, array in ((layout.coverage, coverage), (layout.boxes, boxes)):
+            # A file whose input was resized by hand still states the old grid, which gives a wrong stride.
+            if (shape := np.shape(array)) != (len(batch), *tensor.shape[1:]):
+                raise ModelError(f"the model states the {tensor}, but gives the shape {shape}; export it again")
         return coverage[:count], boxes[:count]
 
     def close(self) -> None:

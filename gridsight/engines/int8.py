@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from pathlib import Path
 from typing import Any, Dict
@@ -18,13 +17,18 @@ Ranges = Dict[str, float]
 """By tensor name, the magnitude that 127 stands for."""
 
 _PER_CHANNEL_OPSET = 13
+_LARGEST_SCALE = float(np.finfo(np.float32).max) / 127
 
 
 def read_cache(path: Path) -> Ranges:
     try:
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        return parse_cache(path.read_text("utf-8-sig"), path)
     except (OSError, UnicodeDecodeError) as error:
         raise SettingsError(f"cannot read the calibration cache {path} as text: {error}") from None
+
+
+def parse_cache(text: str, path: Path) -> Ranges:
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines or not lines[0].upper().startswith("TRT-"):
         raise SettingsError(f"{path} is not a calibration cache: its first line must start with TRT-")
     ranges = {}
@@ -34,7 +38,7 @@ def read_cache(path: Path) -> Ranges:
             (scale,) = struct.unpack(">f", bytes.fromhex(digits.strip().zfill(8)))
         except (ValueError, struct.error):
             raise SettingsError(f"{path}: '{line}' is not a tensor's name, a colon and a scale in hex") from None
-        if math.isfinite(scale) and scale > 0:
+        if 0 < scale < _LARGEST_SCALE:
             ranges[name.strip()] = 127 * scale
     return ranges
 

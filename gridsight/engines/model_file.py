@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import numpy_helper
 
 from gridsight.core.errors import ModelError, SettingsError
@@ -31,6 +31,10 @@ _EMBEDDABLE = {
 }
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _ENGINE_MAGIC = (b"ptrt", b"ftrt")
+_FREE_TEXT = ("doc_string", "metadata_props", "producer_name")
+# What the onnx package raises for a damaged file.
+_DAMAGE = (DecodeError, onnx.checker.ValidationError, ValueError, TypeError, LookupError)
+_MAX_AXES = 8  # TensorRT's limit
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,38 @@ def open_model(settings: ModelSettings) -> ModelFile:
 def read_onnx(path: Path) -> onnx.ModelProto:
     try:
         graph = onnx.load(str(path), format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError) as error:
+        _check_names(graph)
+        _check_parts(graph.graph)
+        _widen_weights(graph.graph)
+    except _DAMAGE as error:
         raise ModelError(f"{path} is not a whole ONNX file or a TensorRT engine ({error}); get it again") from None
     if not graph.graph.output:
         raise ModelError(f"{path} holds no network: it is empty, cut short or not an ONNX file")
-    _widen_weights(graph.graph)
     return graph
+
+
+def _check_names(message: Message) -> None:
+    """Protobuf hands over text that is not UTF-8 as bytes, on which all later steps would trip."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in _FREE_TEXT:
+            for item in [value] if isinstance(value, (str, bytes, Message)) else value:
+                if isinstance(item, bytes):
+                    raise ValueError(f"{item[:40]!r} is not text")
+                if isinstance(item, Message):
+                    _check_names(item)
+
+
+def _check_parts(network: onnx.GraphProto) -> None:
+    """What would crash shape inference in onnx 1.17, or routing. ONNX's own checker also refuses plugins' nodes."""
+    for node in network.node:
+        if not node.output:
+            raise ValueError(f"a {node.op_type} node has no output")
+        if any(step < 1 for attribute in node.attribute if attribute.name == "strides" for step in attribute.ints):
+            raise ValueError(f"a {node.op_type} node has a stride under 1")
+    for weight in network.initializer:
+        if len(weight.dims) > _MAX_AXES:
+            raise ValueError(f"'{weight.name}' has {len(weight.dims)} axes")
+        numpy_helper.to_array(weight)  # its data must fill its shape
 
 
 def _widen_weights(network: onnx.GraphProto) -> None:
@@ -102,9 +132,12 @@ def _widen_weights(network: onnx.GraphProto) -> None:
 def onnx_tensors(graph: onnx.ModelProto) -> list[Tensor]:
     """Inputs and outputs, with the shapes that the file states or implies."""
     try:
-        network = onnx.shape_inference.infer_shapes(graph).graph
-    except onnx.shape_inference.InferenceError as error:
-        raise ModelError(f"the model's shapes contradict each other: {error}") from None
+        return _tensors(onnx.shape_inference.infer_shapes(graph).graph)
+    except (onnx.shape_inference.InferenceError, *_DAMAGE) as error:
+        raise ModelError(f"the model's shapes or types are damaged, or contradict each other: {error}") from None
+
+
+def _tensors(network: onnx.GraphProto) -> list[Tensor]:
     weights = {initializer.name for initializer in network.initializer}
     return [
         Tensor(
@@ -124,7 +157,7 @@ def _embedded_settings(graph: onnx.ModelProto, path: Path) -> ModelSettings:
     origin = f"the '{SETTINGS_METADATA_KEY}' metadata of {path}"
     try:
         settings = ModelSettings.parse(json.loads(text), origin)
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{origin} is not JSON: {error}") from None
     if settings.model_fields_set - _EMBEDDABLE or isinstance(settings.labels, Path):
         raise ModelError(f"{origin} may only hold a list of labels and preprocessing and clustering settings")

@@ -15,7 +15,7 @@ from typing_extensions import Self
 
 from gridsight.core.errors import GridsightError, InputError, ModelError, SettingsError
 from gridsight.core.layout import Tensor
-from gridsight.engines.cpu import open_session
+from gridsight.engines.cpu import open_session, run_session
 from gridsight.engines.model import choose_backend
 from gridsight.engines.model_file import ModelFile, onnx_tensors, open_model
 from gridsight.engines.plugins import prepare_graph, prepare_plan
@@ -106,12 +106,7 @@ class _OnCpu:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         names = [tensor.name for tensor in self.tensors if not tensor.is_input]
-        try:
-            return dict(zip(names, self._session.run(names, inputs)))
-        except GridsightError:
-            raise
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise ModelError(f"the network fails on these inputs: {error}") from error
+        return dict(zip(names, run_session(self._session, names, inputs)))
 
 
 class _OnGpu:

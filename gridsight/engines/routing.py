@@ -159,7 +159,9 @@ def _spec(routed: Routed) -> list[int]:
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
+    }
 
 
 def _size_probe(shape_tensor: str) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import re
 import struct
+import time
 import warnings
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,6 +26,10 @@ _JPEG_END = b"\xff\xd9"
 # YCbCr as 4:4:4, 4:2:2 and 4:2:0: each component's id and its horizontal and vertical sampling.
 _USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
 _HARDWARE_SIDES = range(64, 16_385)
+# A marker, its length and its count of components. Each scan, however short, costs a pass over the whole picture.
+_JPEG_SCAN = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
+_MAX_SCANS = 256
+_USUAL_HEADER_READS, _HEADER_CPU_SECONDS = 200, 0.25
 # EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
 _ORIENTATIONS = {
     2: (True, 0),
@@ -50,15 +56,32 @@ def photos_in(folder: Path) -> list[Path]:
     )
 
 
+class _File(io.BytesIO):
+    """Pillow searches a header byte by byte, which takes minutes where a large file is all zeros or scraps."""
+
+    in_header = True
+    _reads, _deadline = 0, 0.0
+
+    def read(self, size: int | None = -1) -> bytes:
+        if self.in_header:
+            self._reads += 1
+            if self._reads == _USUAL_HEADER_READS:
+                self._deadline = time.thread_time() + _HEADER_CPU_SECONDS
+            elif self._deadline and time.thread_time() > self._deadline:
+                raise InputError("the image is damaged: its header does not end")
+        return super().read(size)
+
+
 class Photo:
     """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
 
     def __init__(self, data: bytes) -> None:
         if not data:
             raise InputError("the image is empty (0 bytes)")
-        self.data = data
+        self.data, file = data, _File(data)
         with _explained(data):
-            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            self._image = Image.open(file, formats=_FORMATS)
+        file.in_header = False
         self.stored_width, self.stored_height = self._image.size
         check_size(self.stored_width, self.stored_height)
         self.is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
@@ -103,6 +126,8 @@ class Photo:
     def decode(self) -> Frame:
         """Once only. Alpha is dropped, and of several pages the first is taken."""
         with _explained(self.data), self._image:
+            if self._image.format in ("JPEG", "MPO") and len(_JPEG_SCAN.findall(self.data)) > _MAX_SCANS:
+                raise TooLargeError(f"the JPEG has over {_MAX_SCANS} scans, where ten are usual; save it again")
             frame = self._decode_jpeg() if self.is_plain_jpeg else self._decode_other()
             # After decoding: Pillow turns a TIFF itself and removes the tag, and a PNG's tag may come last.
             mirrored, rotation = self.orientation

@@ -33,7 +33,7 @@ def lpdnet_cache(data):
 
 def test_calibration_cache_format(tmp_path):
     (tmp_path / "cache").write_bytes(
-        b"\xef\xbb\xbfTRT-7000-EntropyCalibration2\r\n\r\ninput_1:0: 3C010A14\r\ndead: 0\r\n"
+        b"\xef\xbb\xbfTRT-7000-EntropyCalibration2\r\n\r\ninput_1:0: 3C010A14\r\ndead: 0\r\nhuge: 7f000000\r\n"
     )
     assert read_cache(tmp_path / "cache") == {"input_1:0": pytest.approx(1.000244)}
     (tmp_path / "cache").write_bytes(format_cache({"a/b:0": 6.0}))
@@ -68,6 +68,17 @@ def test_photos_are_calibrated_through_the_serving_preprocess(tmp_path):
         cv2.imwrite(str(tmp_path / f"{level}.png"), np.full((20, 20, 3), (0, 0, level), np.uint8))
     assert ranges_for(model, tmp_path)["output_cov/Sigmoid:0"] == pytest.approx(100 / 255, rel=1e-4)
     assert ranges_for(model, tmp_path, scale=0.5)["output_cov/Sigmoid:0"] == pytest.approx(50, rel=1e-4)
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_calibration(tmp_path, monkeypatch, caplog):
+    model = write_red_model(tmp_path / "m.onnx")
+    for index in range(10):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), np.full((20, 20, 3), 77, np.uint8))
+    ranges_for(model, tmp_path)
+    cached = ranges_for(model, tmp_path)
+    monkeypatch.setenv("GRIDSIGHT_CACHE_DIR", str(model))
+    assert ranges_for(model, tmp_path) == cached
+    assert "cannot keep the calibration" in caplog.text
 
 
 def test_the_fp16_graph_for_strongly_typed_tensorrt(tmp_path):
