@@ -6,7 +6,7 @@ import threading
 import time
 from collections import OrderedDict, deque
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Hashable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -48,6 +48,7 @@ class Batcher:
         """Set once a lane has failed on a tiny picture too."""
         self._queues: OrderedDict[Hashable, deque[_Waiting]] = OrderedDict()
         self._changed = threading.Condition(threading.Lock())
+        self._next_in_line = threading.Lock()
         self._closed = False
         self._threads = [
             threading.Thread(target=self._work, name=f"batcher-{lane}", daemon=True) for lane in range(model.lane_count)
@@ -84,7 +85,7 @@ class Batcher:
         """As `Model.infer`, on the caller's thread, but watched as batches are."""
         parts = []
         while len(batch):
-            with self.model.lane() as lane, self._watched(lane):
+            with self._lane() as lane, self._watched(lane):
                 parts.append(lane.infer(batch[: lane.max_batch]))
             batch = batch[lane.max_batch :]
         return [np.concatenate(tensor) for tensor in zip(*parts)]
@@ -101,11 +102,19 @@ class Batcher:
     def _work(self) -> None:
         while self._wait_for_work():
             # The lane comes first: its batch size is its own, and jobs that arrive meanwhile can still join.
-            with self.model.lane() as lane:
+            with self._lane() as lane:
                 batch = self._take_batch(lane.max_batch)
                 outcomes = self._run(lane, [waiting.job for waiting in batch]) if batch else []
             _deliver(batch, outcomes)
             del batch, outcomes  # an idle thread must not keep frames out of their pool
+
+    @contextmanager
+    def _lane(self) -> Iterator[Lane]:
+        """In turn. A busy thread would else take its lane again before a waiting `infer` has woken."""
+        with ExitStack() as borrowed:
+            with self._next_in_line:
+                lane = borrowed.enter_context(self.model.lane())
+            yield lane
 
     def _wait_for_work(self) -> bool:
         with self._changed:

@@ -8,9 +8,8 @@ import zlib
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from gridsight.core.errors import GridsightError, InputError, TooLargeError
+from gridsight.core.errors import InputError, TooLargeError
 from gridsight.service.budget import Share
-from gridsight.service.connection import BODY_READER
 from gridsight.service.state import Service, service_of
 
 _SLOWEST_BYTES_PER_SECOND = 4096
@@ -30,7 +29,21 @@ async def read_body(request: Request, share: Share) -> bytes:
     share.check(promised)
     share.take(_COST_OF_A_REQUEST)
 
-    body = await _Reader(service, share).read(request)
+    chunks: list[bytes] = []
+    size, more = 0, True
+    with _Deadline(service.settings.upload_timeout) as deadline:
+        while more:
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            size += len(chunk)
+            _check_size(size, service)
+            share.take(len(chunk) + _COST_OF_A_CHUNK)
+            chunks.append(chunk)
+            deadline.extend(len(chunk) / _SLOWEST_BYTES_PER_SECOND)
+    body = b"".join(chunks)
+    chunks.clear()
     return body if encoding == "identity" else await _inflate(body, encoding, service, share)
 
 
@@ -61,63 +74,32 @@ async def _inflate(packed: bytes, encoding: str, service: Service, share: Share)
     return await service.off_loop(b"".join, chunks)
 
 
-class _Reader:
-    """Takes chunks as they arrive, and wakes the request's task only at the end, or to refuse the body."""
+class _Deadline:
+    """Ends the block with a 408. Unlike `asyncio.wait_for`, it makes no task for each chunk."""
 
-    def __init__(self, service: Service, share: Share) -> None:
-        self._service, self._share = service, share
-        self._chunks: list[bytes] = []
-        self._size = 0
-        self._refusal: Exception | None = None
-        self._loop, self._task = asyncio.get_running_loop(), asyncio.current_task()
-        self._seconds = service.settings.upload_timeout
-        self._deadline = self._loop.time() + self._seconds
-        self._timer = self._loop.call_later(self._seconds, self._check_deadline)
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._loop, self._task = seconds, asyncio.get_running_loop(), asyncio.current_task()
+        self._at = self._loop.time() + seconds
+        self._timer = self._loop.call_later(seconds, self._check)
+        self._expired = False
 
-    async def read(self, request: Request) -> bytes:
-        request.scope[BODY_READER] = self._take_or_refuse
-        try:
-            more = True
-            while more:
-                # This gives what came before the reader was set, at once; then it only waits for the end.
-                message = await request.receive()
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                self._take(message.get("body", b""))
-                more = message.get("more_body", False)
-            return b"".join(self._chunks)
-        except asyncio.CancelledError:
-            if self._refusal:
-                raise self._refusal from None
-            raise
-        finally:
-            del request.scope[BODY_READER]
-            self._timer.cancel()
-            self._chunks.clear()
+    def extend(self, seconds: float) -> None:
+        """Never past the first allowance, so a quick start buys no long stall."""
+        self._at = min(self._at + seconds, self._loop.time() + self._seconds)
 
-    def _take(self, chunk: bytes) -> None:
-        self._size += len(chunk)
-        _check_size(self._size, self._service)
-        self._share.take(len(chunk) + _COST_OF_A_CHUNK)
-        self._chunks.append(chunk)
-        # Never past the first allowance, so a quick start buys no long stall.
-        self._deadline = min(self._deadline + len(chunk) / _SLOWEST_BYTES_PER_SECOND, self._loop.time() + self._seconds)
-
-    def _take_or_refuse(self, chunk: bytes) -> None:
-        try:
-            self._take(chunk)
-        except GridsightError as error:
-            self._refuse(error)
-
-    def _check_deadline(self) -> None:
-        left = self._deadline - self._loop.time()
+    def _check(self) -> None:
+        left = self._at - self._loop.time()
         if left > 0:
-            self._timer = self._loop.call_later(left, self._check_deadline)
-        else:
-            detail = f"the upload stalled for {self._seconds:g} s (the setting upload_timeout)"
-            self._refuse(HTTPException(408, detail, {"Connection": "close"}))
-
-    def _refuse(self, error: Exception) -> None:
-        if self._task and not self._refusal:
-            self._refusal = error
+            self._timer = self._loop.call_later(left, self._check)
+        elif self._task:
+            self._expired = True
             self._task.cancel()
+
+    def __enter__(self) -> _Deadline:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._timer.cancel()
+        if self._expired:
+            detail = f"the upload stalled for {self._seconds:g} s (the setting upload_timeout)"
+            raise HTTPException(408, detail, {"Connection": "close"}) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from typing import Any, Awaitable, Callable
 
 from starlette.requests import ClientDisconnect
@@ -11,20 +12,27 @@ from gridsight.core.errors import BusyError
 
 _BUSY = "the service holds as much work as the setting max_queued_mb allows; send the request again shortly"
 _CROWDED = "as many uploads are under way as the limit on open files allows; send the request again shortly"
+_BEHIND = "more work waits than the models can do in {:g} s; send the request again shortly"
 # Pictures leave the rest to bodies, so that a burst queues up compressed instead of being refused.
 _PART_FOR_WORK = 0.75
+# The pace is judged over this many pieces of work, and a queue of fewer is never too long.
+_RECENT = 32
 
 
 class Budget:
     """A body gets its bytes at once or is refused. Work, such as a decoded picture, waits its turn for them.
 
+    Work that would have to wait for over `patience` seconds, at the recent pace, is refused at once.
     So that every legal request can run, a lone body and one piece of work at a time may pass the limit.
     """
 
     def __init__(self, limit: int, most_shares: int, patience: float = 10) -> None:
         self.limit, self.most_shares, self.patience = limit, most_shares, patience
         self.used = self._shares = 0
-        self._working = 0
+        self.peak = 0
+        """The most that was used. Its reader resets it."""
+        self._working = self._finished = 0
+        self._seconds_each = self._last_progress = 0.0
         self._waiting: dict[Share, tuple[int, asyncio.Future[None]]] = {}
 
     def share(self) -> Share:
@@ -33,11 +41,24 @@ class Budget:
     def _has_room_for_work(self, size: int) -> bool:
         return not self._working or self.used + size <= self.limit * _PART_FOR_WORK
 
+    def _is_far_behind(self) -> bool:
+        ahead = self._working + len(self._waiting)
+        return ahead >= _RECENT and ahead * self._seconds_each > self.patience
+
     def _start(self, share: Share, size: int) -> None:
+        if not self._working:
+            self._last_progress = time.monotonic()
         self.used += size
         self._working += 1
         share.held += size
         share.working = True
+
+    def _finish(self) -> None:
+        now = time.monotonic()
+        self._working -= 1
+        self._finished += 1
+        self._seconds_each += (now - self._last_progress - self._seconds_each) / min(self._finished, _RECENT)
+        self._last_progress = now
 
     def _start_waiting_work(self) -> None:
         while self._waiting:
@@ -70,6 +91,8 @@ class Share:
     async def wait_for(self, size: int, disconnected: Callable[[], Awaitable[Any]]) -> None:
         """Once for a request. `disconnected` returns when the client has gone."""
         budget = self._budget
+        if budget._is_far_behind():
+            raise BusyError(_BEHIND.format(budget.patience))
         if not budget._waiting and budget._has_room_for_work(size):
             budget._start(self, size)
             return
@@ -95,6 +118,8 @@ class Share:
         budget = self._budget
         budget._waiting.pop(self, None)
         budget._shares -= 1
+        budget.peak = max(budget.peak, budget.used)
         budget.used -= self.held
-        budget._working -= self.working
+        if self.working:
+            budget._finish()
         budget._start_waiting_work()

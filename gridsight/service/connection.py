@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import resource
+from collections import deque
 from functools import lru_cache
 from http import HTTPStatus
 from typing import ClassVar
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gridsight.service.replies import PROBLEM_TYPE, problem, to_json
 
 IDLE_SECONDS = 75
 """From a connection's start, or a reply's end, to the end of the next request's head. Also for a client to read."""
-BODY_READER = "gridsight.body_reader"
-"""In a request's scope: a function that gets the rest of its body, without uvicorn's copy and pause for each chunk."""
 _MOST_HEAD_BYTES = 64 << 10
 _MOST_PIPELINED = 32
 
@@ -36,6 +35,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._unanswered: deque[RequestResponseCycle] = deque()
         if len(self.connections) > most_connections() and self._idle:
             oldest = next(iter(self._idle))
             oldest._end_idling()
@@ -45,6 +45,10 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._end_idling()
         self.resume_writing()
+        for cycle in self._unanswered:  # of pipelined requests, uvicorn tells only the last
+            cycle.disconnected = True
+            cycle.message_event.set()
+        self._unanswered.clear()
         super().connection_lost(exc)
 
     def pause_writing(self) -> None:
@@ -83,25 +87,27 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
-        if len(self.pipeline) >= _MOST_PIPELINED:
+        if len(self._unanswered) > _MOST_PIPELINED:
             self.transport.abort()
             raise OverflowError  # which stops the parser
         self._end_idling()
         self._head_bytes = 0
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]  # to cut off a stalled viewer
         super().on_headers_complete()
+        self._unanswered.append(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        self.scope.get(BODY_READER, super().on_body)(body)  # type: ignore[operator]
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._unanswered.popleft()
         super().on_response_complete()
-        if self.cycle.response_complete:  # else the client has already sent another request
+        if not self._unanswered:
             self._start_idling()
 
     def _start_idling(self) -> None:

@@ -38,27 +38,32 @@ class Gateway:
             await send(message)
 
         try:
-            self._check_access(path, dict(scope["headers"]))
-            if path in self._direct and scope["method"] == "POST":
-                scope["endpoint"] = endpoint = self._direct[path]
-                reply = await endpoint(Request(scope, receive))
-                await reply(scope, receive, answer)
-            else:
-                await self._app(scope, receive, answer)
-        except ClientDisconnect:
-            pass
+            try:
+                await self._route(scope, receive, answer)
+            except ClientDisconnect:
+                pass
+            except Exception as error:
+                if answered:
+                    raise
+                await error_reply(path, error)(scope, receive, answer)
+                # A failed future and its error's frames form a cycle, which would hold the upload outside the budget.
+                error.__traceback__ = error.__context__ = None
         except asyncio.CancelledError:
             if not self._service.stopping.is_set():
                 raise
             if not answered:
                 reason = self._service.fault or "the service is shutting down"
                 await error_reply(path, BusyError(reason))(scope, receive, answer)
-        except Exception as error:
-            if answered:
-                raise
-            await error_reply(path, error)(scope, receive, answer)
-            # A failed future and its error's frames form a cycle, which would hold the upload outside the budget.
-            error.__traceback__ = error.__context__ = None
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        self._check_access(path, dict(scope["headers"]))
+        if path in self._direct and scope["method"] == "POST":
+            scope["endpoint"] = endpoint = self._direct[path]
+            reply = await endpoint(Request(scope, receive))
+            await reply(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
     def _check_access(self, path: str, headers: dict[bytes, bytes]) -> None:
         access = self._service.access

@@ -115,7 +115,8 @@ def _batch(given: _Input, tensor: Tensor, binary: memoryview) -> NDArray[Any]:
         # The JSON's length may leave the floats unaligned.
         return np.require(np.frombuffer(binary, FP32).reshape(given.shape), requirements="A")
     try:
-        values = np.array(given.data, FP32)
+        with np.errstate(over="ignore"):
+            values = np.array(given.data, FP32)
     except (TypeError, ValueError):
         raise InputError(f"the data of '{given.name}' must be numbers, flat or evenly nested") from None
     if values.size != count or binary or not np.isfinite(values).all():

@@ -31,6 +31,7 @@ _DRAIN_SECONDS, _EXIT_SECONDS = 3, 4.0
 _LOAD_GRACE_SECONDS = 0.5
 # After a fault: the time for which probes and new requests are told of it.
 _UNREADY_SECONDS = 1
+_TICKS_IN_TEN_SECONDS = 100
 
 
 class _Server(uvicorn.Server):
@@ -61,6 +62,8 @@ class _Server(uvicorn.Server):
             log.error("%s; exiting, for a supervisor to start gridsight again", fault)
             self.service.fault = fault
             asyncio.get_running_loop().call_later(_UNREADY_SECONDS, self.stop)
+        if counter % _TICKS_IN_TEN_SECONDS == 0:
+            self.service.return_memory()
         return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,8 @@ from gridsight.settings.service import ServiceSettings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+_WORTH_RETURNING_BYTES = 64 << 20
 
 
 class Service:
@@ -109,6 +112,12 @@ class Service:
         self.detector()  # 503 while the models load
         assert self._supervisor
         return self._supervisor
+
+    def return_memory(self) -> None:
+        """Call it now and then. After a burst, glibc would keep hundreds of MB that a Jetson's GPU could use."""
+        unused, self.budget.peak = self.budget.peak - self.budget.used, self.budget.used
+        if unused > _WORTH_RETURNING_BYTES and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            self._workers.submit(trim, ctypes.c_size_t(0))
 
     def close(self) -> None:
         self._workers.shutdown()

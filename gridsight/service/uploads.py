@@ -18,7 +18,8 @@ from gridsight.service.state import service_of
 # Up to this size, parsing costs less than a trip to another thread.
 _SMALL_BYTES = 1 << 20
 _MOST_PARTS, _LONGEST_FIELD = 32, 4096
-_JPEG_START = b"\xff\xd8\xff"
+_JPEG_START, _JPEG_SCAN = b"\xff\xd8", b"\xff\xda"
+_SHORT_HEADER_SEGMENTS, _SHORT_HEADER_BYTES = 24, 128 << 10
 # The upright picture, the copy that is drawn on, and its JPEG.
 _DRAWING_BYTES_PER_PIXEL = 7
 
@@ -75,10 +76,24 @@ def parse_fraction(name: str, text: str | None) -> float | None:
     raise InputError(f"{name} must be a number from 0 to 1, not '{text}'")
 
 
+def _has_short_jpeg_header(image: bytes) -> bool:
+    """Only such a header is sure to be read quickly enough for the event loop."""
+    place = len(_JPEG_START)
+    for _ in range(_SHORT_HEADER_SEGMENTS if image.startswith(_JPEG_START) else 0):
+        marker = image[place : place + 2]
+        if marker == _JPEG_SCAN:
+            return place <= _SHORT_HEADER_BYTES
+        # The markers outside these ranges have no length.
+        if not (b"\xff\xc0" <= marker <= b"\xff\xc4" or b"\xff\xdb" <= marker <= b"\xff\xef" or marker == b"\xff\xfe"):
+            break
+        place += 2 + int.from_bytes(image[place + 2 : place + 4], "big")
+    return False
+
+
 async def detect_photo(
     request: Request, share: Share, detector: Detector, image: bytes, threshold: float | None, to_draw: bool = False
 ) -> Result:
-    if len(image) <= _SMALL_BYTES and image.startswith(_JPEG_START):
+    if _has_short_jpeg_header(image):
         photo = Photo(image)
     else:
         photo = await service_of(request).off_loop(Photo, image)

@@ -1,4 +1,5 @@
 import socket
+import struct
 import sys
 from contextlib import ExitStack
 
@@ -61,6 +62,17 @@ def test_a_client_that_sends_without_end_is_cut_off(cramped, start, repeated):
     with connect(cramped) as connection, pytest.raises(ConnectionError):
         connection.sendall(start + repeated * 1_000_000)
     wait_until(lambda: cramped.metric("gridsight_queued_bytes") == 0)
+
+
+def test_a_client_that_vanishes_with_pipelined_requests_is_no_error(cramped):
+    image = photo()
+    request = b"POST /v1/detect HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(image), image)
+    with connect(cramped) as connection:
+        connection.sendall(request * 8)
+        connection.recv(1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # closing resets it
+    wait_until(lambda: cramped.metric("gridsight_queued_bytes") == 0)
+    assert "Traceback" not in cramped.log
 
 
 def test_a_few_pipelined_requests_are_answered(cramped):

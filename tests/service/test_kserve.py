@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from gridsight import Detector, Frame
+from gridsight.core.job import Job
 from tests.stubs import TAO_NAMES
 
 INPUT, COVERAGE, BOXES = TAO_NAMES
@@ -87,3 +89,12 @@ def test_a_wrong_input_is_explained(server, change, cause):
 def test_a_malformed_request_is_refused(server, body, length):
     reply = server.http.post("/v2/models/red/infer", content=body, headers={"Inference-Header-Content-Length": length})
     assert reply.status_code == 400 and list(reply.json()) == ["error"]
+
+
+def test_raw_tensors_get_their_turn_while_batches_keep_every_lane_busy(box_model):
+    job, tensor = Job(Frame.from_array(np.zeros((8, 8, 3), np.uint8))), np.zeros((1, 3, 480, 640), np.float32)
+    with Detector(box_model, backend="cpu") as detector:
+        futures = [detector.batcher.submit(job) for _ in range(300)]
+        for _ in range(5):
+            detector.batcher.infer(tensor)
+        assert sum(future.cancel() for future in futures) > 200

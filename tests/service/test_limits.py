@@ -1,13 +1,15 @@
 import asyncio
 import gzip
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import pytest
 from starlette.requests import ClientDisconnect
 
 from gridsight.core.errors import BusyError
 from gridsight.service.budget import Budget
+from gridsight.service.uploads import _has_short_jpeg_header
 from tests.server import serve, wait_until
 from tests.service.conftest import detail, photo, start_upload
 
@@ -58,6 +60,35 @@ def test_a_stalled_upload_holds_only_what_it_sent_and_not_for_long(small):
         assert small.http.post("/v1/detect", content=photo()).status_code == 200
         assert connection.recv(4096).startswith(b"HTTP/1.1 408")
         assert small.metric("gridsight_queued_bytes") == 0
+
+
+@pytest.mark.parametrize(("seconds_each", "admitted"), [(0.01, 200), (0.125, 81), (5, 32)])
+def test_work_that_would_wait_too_long_is_refused_at_once(monkeypatch, seconds_each, admitted):
+    clock = SimpleNamespace(monotonic=lambda: clock.now, now=0)
+    monkeypatch.setattr("gridsight.service.budget.time", clock)
+
+    async def scenario():
+        budget, stays, count = Budget(MB, 1000), asyncio.Event().wait, 0
+        for _ in range(3):
+            clock.now += 100  # idle time says nothing of the pace
+            with budget.share() as share:
+                await share.wait_for(1, stays)
+                clock.now += seconds_each
+        with ExitStack() as queue, suppress(BusyError):
+            while count < 200:
+                await queue.enter_context(budget.share()).wait_for(1, stays)
+                count += 1
+        return count
+
+    assert asyncio.run(scenario()) == admitted
+
+
+def test_only_a_short_jpeg_header_is_read_on_the_event_loop():
+    jpeg = photo(suffix=".jpg")
+    assert _has_short_jpeg_header(jpeg)
+    for filler in (b"\xff\xfe\x00\x02" * 1000, b"\xff" * 1000, (b"\xff\xdb\xff\xff" + bytes(65533)) * 3):
+        assert not _has_short_jpeg_header(jpeg[:2] + filler + jpeg[2:])
+    assert not _has_short_jpeg_header(photo()) and not _has_short_jpeg_header(jpeg[:100])
 
 
 def test_work_takes_turns_and_leaves_nothing_behind():

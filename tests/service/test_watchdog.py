@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +65,7 @@ def test_a_hung_batch_fails_those_who_wait_and_ends_the_process(faulty):
         assert all("has hung" in detail(reply.result(), 503) for reply in replies)
 
 
-@pytest.mark.skipif(not os.environ.get("GRIDSIGHT_SOAK"), reason="set GRIDSIGHT_SOAK=1")
+@pytest.mark.soak
 def test_a_frozen_interpreter_is_ended_too(faulty):
     with faulty(hang_timeout=1) as (server, fault), ThreadPoolExecutor(1) as client:
         # The watchdog has looked by the time that the Date header changes.
