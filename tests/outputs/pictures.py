@@ -37,6 +37,10 @@ def decoded(path):
         return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(video=0)]
 
 
+# What a client may say of the pictures that it skips, when it joins a live stream between two key pictures.
+_JOINING = ("Missing reference picture", "decode_slice_header error", "Last message repeated")
+
+
 def play(source, size, *options, frames=None):
     """The BGR pictures that the FFmpeg program decodes, with no complaint, from a file or URL."""
     program = shutil.which("ffmpeg") or pytest.skip("needs ffmpeg on PATH")
@@ -44,5 +48,8 @@ def play(source, size, *options, frames=None):
     output = ["-vsync", "drop", "-f", "rawvideo", "-pix_fmt", "bgr24", "-"]
     command = [program, "-nostdin", "-v", "error", *options, "-i", str(source), *limit, *output]
     done = subprocess.run(command, capture_output=True, timeout=60)
-    assert (done.returncode, done.stderr.decode()) == (0, "")
+    complaints = done.stderr.decode().splitlines()
+    if str(source).startswith("rtsp:"):
+        complaints = [line for line in complaints if not any(words in line for words in _JOINING)]
+    assert (done.returncode, complaints) == (0, [])
     return np.frombuffer(done.stdout, np.uint8).reshape(-1, size[1], size[0], 3)
