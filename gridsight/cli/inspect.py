@@ -1,14 +1,13 @@
 """`gridsight inspect`."""
 
-import json
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Dict, Optional
 
 import typer
-import yaml
 
 from gridsight.cli.options import with_model_options
+from gridsight.cli.report import JSON_OPTION, show
 from gridsight.core.errors import GridsightError
 from gridsight.engines.lane import Recipe
 from gridsight.engines.model import Model, describe
@@ -22,7 +21,7 @@ from gridsight.settings.resolve import resolve
 def inspect(
     settings: ModelSettings,
     file: Optional[str] = typer.Argument(None, help="A model, an nvinfer config or a TAO spec."),
-    as_json: bool = typer.Option(False, "--json", help="Print JSON instead of YAML."),
+    as_json: bool = JSON_OPTION,
 ) -> None:
     """Show a model's tensors, labels and settings, or what a config file was understood to mean."""
     if file is not None:
@@ -36,8 +35,7 @@ def inspect(
             _describe_config(settings, settings.config, report)
     finally:
         if report:  # as far as it got
-            readable = yaml.safe_dump(report, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
-            print(json.dumps(report, indent=2) if as_json else readable.rstrip())
+            show(report, as_json)
 
 
 def _describe_config(settings: ModelSettings, path: Path, report: Dict[str, Any]) -> None:
