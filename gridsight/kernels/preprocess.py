@@ -8,12 +8,12 @@ from typing import Any, Sequence
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from gridsight.core.errors import SettingsError
 from gridsight.core.frame import Pixels
 from gridsight.core.job import Job, Rect
 from gridsight.core.layout import Layout
+from gridsight.kernels.lanczos import lanczos
 from gridsight.settings.model import Filter, ModelSettings, Resize
 
 _LUMA = [[0.299, 0.587, 0.114]]
@@ -67,8 +67,7 @@ def preprocess(jobs: Sequence[Job], spec: InputSpec) -> NDArray[np.float32]:
 
 def _resize(picture: Pixels, width: int, height: int, filter: Filter) -> NDArray[Any]:
     if filter == "lanczos":
-        image = Image.fromarray(np.ascontiguousarray(picture))
-        return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS))
+        return lanczos(picture, width, height)
     if filter == "bilinear":
         return cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)
     rows = (2 * np.arange(height) + 1) * picture.shape[0] // (2 * height)

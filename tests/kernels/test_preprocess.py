@@ -5,6 +5,7 @@ from PIL import Image
 from gridsight.core.frame import Frame
 from gridsight.core.job import Job, Rect
 from gridsight.core.layout import Layout, Tensor
+from gridsight.kernels.lanczos import lanczos
 from gridsight.kernels.once import preprocess_on_gpu
 from gridsight.kernels.preprocess import InputSpec, preprocess
 from gridsight.settings.model import ModelSettings
@@ -17,6 +18,12 @@ def spec_for(width, height, channels=3, **settings):
 
 def flat(color, width=40, height=30):
     return Job(Frame.from_array(np.full((height, width, 3), color, np.uint8), "rgb"))
+
+
+def pillows_lanczos(picture, width, height):
+    """Rows first, as in TAO's Pillow. Newer ones choose the order by the sizes."""
+    image = Image.fromarray(picture).resize((width, len(picture)), Image.Resampling.LANCZOS)
+    return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS), int)
 
 
 def random_job(rng, largest=300):
@@ -64,10 +71,24 @@ def test_letterbox_pads_with_black_before_the_mean(run_preprocess, resize, top):
 @pytest.mark.parametrize("size", [(1920, 1080), (333, 777), (100, 50), (5000, 40)])
 def test_lanczos_is_pillows(run_preprocess, size):
     rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-    expected = np.asarray(Image.fromarray(rgb).resize((240, 136), Image.Resampling.LANCZOS)).transpose(2, 0, 1)
+    expected = pillows_lanczos(rgb, 240, 136).transpose(2, 0, 1)
     (planes,) = run_preprocess([Job(Frame.from_array(rgb, "rgb"))], spec_for(240, 136, scale=1))
     assert np.abs(planes - expected).max() <= 1
     assert (planes != expected).mean() < 0.002
+
+
+def test_the_twins_lanczos_is_pillows_between_any_sizes():
+    rng = np.random.default_rng(0)
+    wrong = total = 0
+    for _ in range(300):
+        rows, columns, width, height = (
+            int(rng.choice([1, 2, 8, rng.integers(3, 99), rng.integers(3, 400)])) for _ in "1234"
+        )
+        picture = rng.integers(0, 256, (rows, columns + 3, 4), np.uint8)[:, 3:, :3]
+        levels = np.abs(lanczos(picture, width, height) - pillows_lanczos(picture, width, height))
+        assert levels.max() <= 2, (rows, columns, width, height)
+        wrong, total = wrong + np.count_nonzero(levels), total + levels.size
+    assert wrong < total / 500
 
 
 @pytest.mark.parametrize(
