@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import io
-import re
 import struct
-import time
 import warnings
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +13,11 @@ from typing import Any, Iterator
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from gridsight.core.errors import InputError, TooLargeError
 from gridsight.core.frame import MAX_PIXELS, Frame, HostPlanes, JpegPixels, check_size
+from gridsight.media.photo_parts import Piece, check_scans, parts_of
 
 PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
@@ -26,10 +25,7 @@ _JPEG_END = b"\xff\xd9"
 # YCbCr as 4:4:4, 4:2:2 and 4:2:0: each component's id and its horizontal and vertical sampling.
 _USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
 _HARDWARE_SIDES = range(64, 16_385)
-# A marker, its length and its count of components. Each scan, however short, costs a pass over the whole picture.
-_JPEG_SCAN = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
-_MAX_SCANS = 256
-_USUAL_HEADER_READS, _HEADER_CPU_SECONDS = 200, 0.25
+_RUN_LENGTH = (1, 2)
 # EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
 _ORIENTATIONS = {
     2: (True, 0),
@@ -56,36 +52,25 @@ def photos_in(folder: Path) -> list[Path]:
     )
 
 
-class _File(io.BytesIO):
-    """Pillow searches a header byte by byte, which takes minutes where a large file is all zeros or scraps."""
-
-    in_header = True
-    _reads, _deadline = 0, 0.0
-
-    def read(self, size: int | None = -1) -> bytes:
-        if self.in_header:
-            self._reads += 1
-            if self._reads == _USUAL_HEADER_READS:
-                self._deadline = time.thread_time() + _HEADER_CPU_SECONDS
-            elif self._deadline and time.thread_time() > self._deadline:
-                raise InputError("the image is damaged: its header does not end")
-        return super().read(size)
-
-
 class Photo:
     """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
 
     def __init__(self, data: bytes) -> None:
         if not data:
             raise InputError("the image is empty (0 bytes)")
-        self.data, file = data, _File(data)
+        self.data = data
         with _explained(data):
-            self._image = Image.open(file, formats=_FORMATS)
-        file.in_header = False
-        self.stored_width, self.stored_height = self._image.size
+            self._parts = parts_of(data)
+            image = _open(*self._parts.head)
+        self.stored_width, self.stored_height = image.size
         check_size(self.stored_width, self.stored_height)
-        self.is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
-        self.is_progressive = bool(self._image.info.get("progressive"))
+        self._is_jpeg = image.format == "JPEG"
+        self.is_plain_jpeg = self._is_jpeg and image.mode in ("RGB", "L")
+        self.is_progressive = bool(image.info.get("progressive"))
+        self.orientation = _ORIENTATIONS.get(self._parts.orientation, (False, 0))
+        """Whether the stored pixels are mirrored, and the clockwise turn that then makes them upright."""
+        self._suits_hardware = self.is_plain_jpeg and not self.is_progressive and _suits_hardware(image)
+        self._is_run_length = image.format == "BMP" and image.info["compression"] in _RUN_LENGTH
 
     @classmethod
     def read(cls, path: Path) -> Photo:
@@ -100,56 +85,52 @@ class Photo:
         per_pixel = 3 if self.is_plain_jpeg and not self.is_progressive else 12
         return per_pixel * self.stored_width * self.stored_height
 
-    @property
-    def orientation(self) -> tuple[bool, int]:
-        """Whether the stored pixels are mirrored, and the clockwise turn that then makes them upright."""
-        if self.is_plain_jpeg and "exif" not in self._image.info:
-            return False, 0
-        try:
-            return _ORIENTATIONS.get(self._image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
-        except (SyntaxError, struct.error):  # viewers show a photo with damaged EXIF as it is stored
-            return False, 0
-
     def compressed(self) -> Frame | None:
         """A frame that is left for the GPU to decode, if this is the common kind of JPEG that its hardware takes."""
-        image: Any = self._image
-        if not self.is_plain_jpeg or self.is_progressive or not self.data.endswith(_JPEG_END):
-            return None
-        components = [component[:3] for component in image.layer]
         mirrored, rotation = self.orientation
-        usual = components in _USUAL_COMPONENTS and image.info.get("adobe_transform", 1) == 1
-        if mirrored or not usual or not all(side in _HARDWARE_SIDES for side in image.size):
+        if mirrored or not self._suits_hardware or not self.data.endswith(_JPEG_END):
             return None
         pixels = JpegPixels(self.data, partial(_decode_to_bgr, self.data))
         return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=rotation)
 
     def decode(self) -> Frame:
-        """Once only. Alpha is dropped, and of several pages the first is taken."""
-        with _explained(self.data), self._image:
-            if self._image.format in ("JPEG", "MPO") and len(_JPEG_SCAN.findall(self.data)) > _MAX_SCANS:
-                raise TooLargeError(f"the JPEG has over {_MAX_SCANS} scans, where ten are usual; save it again")
-            frame = self._decode_jpeg() if self.is_plain_jpeg else self._decode_other()
-            # After decoding: Pillow turns a TIFF itself and removes the tag, and a PNG's tag may come last.
-            mirrored, rotation = self.orientation
-            self._image.close()
+        """Alpha is dropped, and of several pages the first is taken."""
+        with _explained(self.data):
+            if self._is_jpeg:
+                check_scans(self.data)
+            frame = self._decode_by_opencv() if self.is_plain_jpeg or self._is_run_length else self._decode_by_pillow()
+        mirrored, rotation = self.orientation
         pixels: Any = (cv2.flip(frame.host_planes()[0], 1),) if mirrored else frame.pixels
         return replace(frame, pixels=pixels, rotation=rotation) if mirrored or rotation else frame
 
-    def _decode_jpeg(self) -> Frame:
-        """Pillow's way to an array holds the interpreter lock for milliseconds; OpenCV's does not."""
+    def _decode_by_opencv(self) -> Frame:
+        """Pillow's way to an array holds the interpreter lock for milliseconds, and it reads a BMP's runs in Python."""
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-        # Where OpenCV gives up, Pillow says why.
-        return self._decode_other() if pixels is None else Frame.from_array(pixels)
+        if pixels is None and self._is_run_length:
+            raise ValueError("its runs do not fit the picture")
+        # Where OpenCV gives up on a JPEG, Pillow says why.
+        return self._decode_by_pillow() if pixels is None else Frame.from_array(pixels)
 
-    def _decode_other(self) -> Frame:
-        image = self._image
-        if image.mode.startswith("I") or image.mode == "F":
-            pixels = np.asarray(image)
-            if image.mode == "F" or pixels.min() < 0 or pixels.max() > 0xFFFF:
-                raise InputError("the image has 32-bit, signed or floating-point samples; save it with 8 or 16 bits")
-            return Frame.from_array((pixels >> 8).astype(np.uint8))
-        image.info.pop("transparency", None)
-        return Frame.from_array(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")), "rgb")
+    def _decode_by_pillow(self) -> Frame:
+        with closing(_open(*self._parts.head, self._parts.rest)) as image:
+            if image.mode.startswith("I") or image.mode == "F":
+                pixels = np.asarray(image)
+                if image.mode == "F" or pixels.min() < 0 or pixels.max() > 0xFFFF:
+                    raise InputError(
+                        "the image has 32-bit, signed or floating-point samples; save it with 8 or 16 bits"
+                    )
+                return Frame.from_array((pixels >> 8).astype(np.uint8))
+            return Frame.from_array(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")), "rgb")
+
+
+def _open(*pieces: Piece) -> Image.Image:
+    return Image.open(io.BytesIO(b"".join(filter(None, pieces))), formats=_FORMATS)
+
+
+def _suits_hardware(jpeg: Any) -> bool:
+    components = [component[:3] for component in jpeg.layer]
+    usual = components in _USUAL_COMPONENTS and jpeg.info.get("adobe_transform", 1) == 1
+    return usual and all(side in _HARDWARE_SIDES for side in jpeg.size)
 
 
 def _decode_to_bgr(data: bytes) -> HostPlanes:
@@ -171,5 +152,7 @@ def _explained(data: bytes) -> Iterator[None]:
         ) from None
     except (InputError, MemoryError):
         raise
+    except struct.error:
+        raise InputError("the image is truncated or damaged: its header points past its end") from None
     except Exception as error:  # Pillow's readers raise nearly any type on damaged files
         raise InputError(f"the image is truncated or damaged: {error}") from None

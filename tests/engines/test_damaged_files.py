@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from gridsight import Detector, Frame, GridsightError, Network
-from gridsight.core.errors import InputError, ModelError, TooLargeError
+from gridsight.core.errors import ModelError, TooLargeError
 from gridsight.core.job import Job
 from gridsight.engines.model import Model
 from gridsight.media.photos import Photo
@@ -123,10 +123,8 @@ def test_a_model_whose_input_alone_was_enlarged_gives_no_misplaced_boxes(tmp_pat
 
 
 @pytest.mark.parametrize("scrap", [bytes(2000), b"\xff\xe1\x07\xd2Exif\0\0" + bytes(1994)], ids=["zeros", "exif"])
-def test_a_header_without_end_is_given_up(scrap):
-    assert Photo(JPEG[:20] + scrap + JPEG[20:]).decode().width == 64
-    with pytest.raises(InputError, match="header does not end"):
-        Photo(JPEG[:20] + scrap * 20_000 + JPEG[20:])
+def test_scraps_in_a_header_are_passed_over(scrap):
+    assert Photo(JPEG[:20] + scrap * 2000 + JPEG[20:]).decode().width == 64
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])

@@ -49,6 +49,11 @@ def png(width, height, depth=8, color_type=0, rows=b""):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
+def bmp_of_runs(runs, side=64):
+    header = struct.pack("<IiiHHIIiiII", 40, side, side, 1, 8, 1, len(runs), 0, 0, 256, 0)
+    return b"BM" + struct.pack("<III", 1078 + len(runs), 0, 1078) + header + bytes(range(256)) * 4 + runs
+
+
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory, backend):
     with Detector(write_red_model(tmp_path_factory.mktemp("red") / "red.onnx"), backend=backend) as detector:
@@ -82,6 +87,41 @@ def assert_finds_the_box(detector, data):
 def test_formats(detector, format, mode, options):
     found = assert_finds_the_box(detector, saved(upright().convert(mode), format, **options))
     assert found.confidence[0] > 0.95
+
+
+def _other_writers():
+    image, more = Image.fromarray(sample_picture(70, 50)), {"save_all": True, "append_images": [upright()]}
+    for compression in ("raw", "packbits", "tiff_adobe_deflate", "jpeg"):
+        yield saved(image, "TIFF", compression=compression, strip_size=2000, dpi=(300, 300), description="x" * 5000)
+    yield saved(image, "TIFF", compression="tiff_lzw", tiffinfo={317: 2})
+    yield saved(image, "TIFF", big_tiff=True)
+    yield saved(image.convert("1"), "TIFF", compression="group4")
+    yield saved(image.convert("P"), "TIFF")
+    yield saved(image.convert("YCbCr"), "TIFF", compression="jpeg")
+    yield from (saved(image, format, **more) for format in ("TIFF", "MPO"))
+    yield from (saved(image, format, save_all=True, append_images=[image.rotate(9)]) for format in ("PNG", "WEBP"))
+    yield saved(image, "JPEG", icc_profile=bytes(300_000), comment=b"\xff\xd9", restart_marker_blocks=1)
+    # Runs and literal bytes.
+    yield bmp_of_runs(b"\2\7\2\x09\0\0" + b"\0\4\1\2\3\4\0\0" + b"\4\x80\0\0" * 2 + b"\0\1", side=4)
+
+
+@pytest.mark.parametrize("data", list(_other_writers()), ids=lambda data: data[:2].hex())
+def test_the_parts_give_the_pixels_of_the_whole_file(data):
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    np.testing.assert_allclose(Photo(data).decode().to_bgr()[:, :, ::-1], expected, atol=1)
+
+
+def test_a_big_endian_tiff_and_a_png_with_a_large_profile(detector):
+    samples = (np.asarray(upright())[:, :, 0] * np.uint16(257)).astype(">u2")
+    data = saved(Image.frombytes("I;16B", (640, 480), samples.tobytes()), "TIFF")
+    assert data.startswith(b"MM")
+    assert_finds_the_box(detector, data)
+    assert_finds_the_box(detector, saved(upright(), "PNG", icc_profile=bytes(3 << 20)))
+
+
+def test_a_tiff_that_lacks_its_last_bytes_is_refused():
+    with pytest.raises(InputError, match="truncated"):
+        Photo(saved(upright(), "TIFF")[:-10]).decode()
 
 
 def test_jpeg_colours_and_trailing_data(detector):
