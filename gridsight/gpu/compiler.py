@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from gridsight.core.errors import DeviceError
-from gridsight.core.files import cache_dir, write_atomically
+from gridsight.core.files import cache_dir, read_checked, write_checked
 from gridsight.gpu.libraries import find_cuda_library
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,13 @@ def cubin(source: Path, arch: str) -> bytes:
     """Machine code for `arch`, such as sm_72: precompiled, cached, or compiled now."""
     precompiled = precompiled_path(source, arch)
     cached = cache_dir() / "kernels" / precompiled.name
-    for path in (precompiled, cached):
-        if path.is_file():
-            return path.read_bytes()
+    if precompiled.is_file():
+        return precompiled.read_bytes()
+    if code := read_checked(cached):
+        return code
     code = compile_kernel(source, arch)
     try:
-        write_atomically(cached, code, mode=0o644)
+        write_checked(cached, code)
     except OSError as error:
         log.warning("cannot cache the compiled kernels: %s", error)
     return code

@@ -29,12 +29,15 @@ def download(url: str, path: Path, sha256: str | None, card: str) -> None:
             downloader(url, receiver, None)
         content = receiver.content.getvalue()
         _check(content, path, sha256)
-        write_atomically(path, content, mode=0o644)
     except (OSError, ValueError) as error:  # the errors of requests are OSErrors
         message = (
             f"cannot download {path.name}: {error}\nGet it on another machine from {url}\nand save it here as {path}"
         )
         raise ModelError(re.sub(r"//[^/\s]*@", "//", message)) from None  # a mirror's address may hold a password
+    try:
+        write_atomically(path, content, mode=0o644)
+    except OSError as error:
+        raise ModelError(f"cannot keep {path} ({error.strerror}); free space, or set GRIDSIGHT_CACHE_DIR") from None
 
 
 def _check(content: bytes, path: Path, sha256: str | None) -> None:

@@ -12,7 +12,7 @@ import onnx
 from filelock import FileLock
 
 from gridsight.core.errors import ModelError
-from gridsight.core.files import cache_dir, write_atomically
+from gridsight.core.files import cache_dir, read_checked, write_checked
 from gridsight.core.progress import working
 from gridsight.engines.trt import api
 from gridsight.engines.trt.build import BuildOptions, build_plan
@@ -44,10 +44,10 @@ def load_engine(graph: onnx.ModelProto, options: BuildOptions, gpu: Gpu, name: s
         if cached is not None:
             return cached
         with working(f"building the {options.precision} engine of {name} for {gpu.name}, which can take minutes"):
-            plan, timings = build_plan(graph, options, _read_checked(timings_path))
+            plan, timings = build_plan(graph, options, read_checked(timings_path))
         try:
-            _write_checked(path, plan)
-            _write_checked(timings_path, timings)
+            write_checked(path, plan)
+            write_checked(timings_path, timings)
         except OSError as error:
             log.warning("cannot cache the engine, so the next start builds it again: %s", error)
         return Engine(plan, name, options.dla_core), plan
@@ -66,7 +66,7 @@ def _build_lock(folder: Path) -> FileLock:
 def _load(path: Path, dla_core: int | None, complain: bool) -> tuple[Engine, bytes] | None:
     if not path.exists():
         return None
-    plan, problem = _read_checked(path), "it does not match its checksum"
+    plan, problem = read_checked(path), "it does not match its checksum"
     if plan:
         try:
             return Engine(plan, path.name, dla_core), plan
@@ -79,21 +79,3 @@ def _load(path: Path, dla_core: int | None, complain: bool) -> tuple[Engine, byt
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _read_checked(path: Path) -> bytes:
-    """Empty unless the file is the very one that was written under this name."""
-    try:
-        content = path.read_bytes()
-        return content if path.with_suffix(".sha256").read_bytes() == _checksum_line(path, content) else b""
-    except OSError:
-        return b""
-
-
-def _write_checked(path: Path, content: bytes) -> None:
-    write_atomically(path, content, mode=0o644)
-    write_atomically(path.with_suffix(".sha256"), _checksum_line(path, content), mode=0o644)
-
-
-def _checksum_line(path: Path, content: bytes) -> bytes:
-    return f"{_digest(content)}  {path.name}\n".encode()
