@@ -26,7 +26,7 @@ USER, PASSWORD = "gate", "hunter2/@$&"
 class Broker:
     """Mosquitto, which keeps its subscribers' queues over a restart. `USER` may use the topics under gridsight/."""
 
-    def __init__(self, folder, certificate=None):
+    def __init__(self, folder, certificate=None, settings=""):
         self._program, self._folder, self._running = find_program("mosquitto"), folder, ExitStack()
         self.port, self.tls_port = free_port(), free_port()
         run(find_program("mosquitto_passwd"), "-c", "-b", folder / "logins", USER, PASSWORD)
@@ -35,7 +35,7 @@ class Broker:
         (folder / "mosquitto.conf").write_text(
             f"user {getpass.getuser()}\npassword_file {folder}/logins\nacl_file {folder}/rights\n"
             f"persistence true\npersistence_location {folder}/\nmax_queued_messages 0\n"
-            f"listener {self.port} 127.0.0.1\n{tls if certificate else ''}"
+            f"listener {self.port} 127.0.0.1\n{settings}\n{tls if certificate else ''}"
         )
         self.url = f"mqtt://{USER}:{PASSWORD}@127.0.0.1:{self.port}"
 

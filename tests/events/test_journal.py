@@ -1,6 +1,7 @@
 """The database and the receivers, fed by hand."""
 
 import base64
+import random
 import sqlite3
 import ssl
 import stat
@@ -14,6 +15,7 @@ import pytest
 from gridsight.analytics.events import Event, Sighting
 from gridsight.core.detections import Detections
 from gridsight.core.errors import SettingsError
+from gridsight.core.files import damaged_path
 from gridsight.core.frame import Frame
 from gridsight.pipeline.events.inbox import MOST_EVENTS, Inbox
 from gridsight.pipeline.events.journal import Journal
@@ -105,14 +107,35 @@ def test_ages_and_order_ignore_the_wall_clocks_jumps(path, monkeypatch):
         shift(monkeypatch, "monotonic", DAY)
         store.write([])
         assert sequences(store) == [5]
-    for pause, left in [(50 * 365 * DAY, [5]), (-50 * 365 * DAY + DAY, [5]), (2 * DAY, [])]:
-        shift(monkeypatch, "time", pause)
-        with store_at(path, max_days=2) as store:
-            store.write([])
-            assert sequences(store) == left
     with store_at(path) as store:
         store.write([new()])
-        assert sequences(store) == [6]
+        assert sequences(store) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("at_the_start", "once_set", "kept"),
+    [
+        (200, 1, True),
+        (-20_000, 1, True),
+        (-20_000, -20_000, True),
+        (9000, 9000, True),
+        (-20_000, 3, False),
+        (3, 3, False),
+    ],
+)
+def test_a_stop_counts_by_the_clock_as_it_is_an_hour_after_the_start(path, monkeypatch, at_the_start, once_set, kept):
+    with store_at(path, max_days=2) as store:
+        store.write([new()])
+    shift(monkeypatch, "time", at_the_start * DAY)
+    with store_at(path, max_days=2) as store:
+        store.write([new()])
+        assert sequences(store) == [1, 2]
+        shift(monkeypatch, "time", (once_set - at_the_start) * DAY)
+        shift(monkeypatch, "monotonic", 3600)
+        store.write([])
+        shift(monkeypatch, "time", 200 * DAY)  # from now on, it has no say
+        store.write([])
+        assert sequences(store) == ([1, 2] if kept else [2])
 
 
 def test_an_idle_store_writes_nothing(path):
@@ -139,14 +162,57 @@ def test_a_damaged_or_wiped_database_is_survived_and_ids_do_not_repeat(path):
     path.write_bytes(b"noise" * 1000)
     with webhook() as hook, journal_at(path, {"url": hook.url}) as journal:
         put(journal, 2)
-        assert "move it away" in journal.error and path.read_bytes() == b"noise" * 1000
-        path.unlink()
         wait_until(lambda: len(hook.events) == 2)
+        assert damaged_path(path).read_bytes() == b"noise" * 1000 and not journal.error
         path.unlink()
         put(journal, 2)
         wait_until(lambda: len(hook.events) == 4)
     assert [event["sequence"] for event in hook.events] == [1, 2, 1, 2]
     assert len({event["id"] for event in hook.events}) == 4
+
+
+@pytest.mark.parametrize("seed", [*range(9), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(9, 150))])
+def test_a_damaged_page_costs_only_its_own_events(path, seed):
+    rng = random.Random(seed)
+    with webhook() as hook:
+        with store_at(path, receivers=[{"name": "0", "url": hook.url}]) as store:
+            store.write([new(jpeg=bytes(300)) for _ in range(150)])
+            before = store.find({}, 1000, oldest_first=True)
+        content = bytearray(path.read_bytes())
+        # The first is the schema's. A page with no events on it may be all that leads to those with some.
+        start = rng.choice([at for at in range(4096, len(content), 4096) if seed > 8 or b"door" in content[at:][:4096]])
+        if seed % 3 == 2:
+            content = content.replace(before[seed]["id"].encode() + b'"', b"\xff" * 37, 1)
+        else:
+            content[start : start + 4096] = bytes(rng.randrange(256) * (seed % 3) for _ in range(4096))
+        path.write_bytes(content)
+        with journal_at(path, {"url": hook.url}) as journal:
+            put(journal)
+            wait_until(lambda: hook.events and hook.events[-1]["kind"] == "camera_lost", what=journal.status)
+            after = [event for event in journal.store.find({}, 1000, oldest_first=True) if event in before]
+        assert after == [event for event in before if event in after] and all(each in hook.events for each in after)
+        is_root = start == root_of_events(path)
+        assert len(after) >= 120 or is_root
+        assert len(after) == 150 or damaged_path(path).exists()
+
+
+def root_of_events(path):
+    with closing(sqlite3.connect(path)) as database:
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'events'")
+    return 4096 * (page - 1)
+
+
+def test_a_database_that_is_cut_short_keeps_its_earlier_events_and_the_receivers_places(path):
+    with webhook() as hook:
+        with store_at(path, receivers=[{"name": "0", "url": hook.url}]) as store:
+            store.write([new(jpeg=bytes([number]) * 9000) for number in range(100)])
+            store.cursors["0"].sequence = 20
+            store.write([])
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+        with journal_at(path, {"url": hook.url}) as journal:
+            wait_until(lambda: len(hook.events) >= 30, what=journal.status)
+            assert [event["sequence"] for event in hook.events[:30]] == list(range(21, 51))
+            assert journal.store.snapshot(hook.events[0]["id"]) == bytes([20]) * 9000
 
 
 def test_a_restart_repeats_nothing_and_a_new_receiver_gets_no_history(path):
@@ -193,6 +259,28 @@ def test_refusals_are_named_and_not_taken_for_deliveries(path, tmp_path, caplog)
                 assert any(word in receiver["error"] for word in words.split("|")) and receiver["behind"] == 1
     assert {request[0] for request in moved.requests} == {"/"} and "hunter2" not in caplog.text
     assert base64.b64decode(moved.requests[0][1]["Authorization"].split()[1]) == b"me:hunter2"
+
+
+def test_a_snapshot_over_the_brokers_limit_holds_nothing_up(path, tmp_path):
+    with Broker(tmp_path, settings="max_packet_size 2000") as broker, broker.subscriber() as messages:
+        receiver = {"url": broker.url, "attach_snapshot": True}
+        with store_at(path, receivers=[{"name": "0", **receiver}]) as store:
+            store.write([new(jpeg=bytes(size)) for size in range(1300, 1400, 3)] + [new("x" * 2000)])
+        with journal_at(path, receiver) as journal:
+            wait_until(lambda: len(messages) == 34 and errors(journal)[0], what=journal.status)
+            assert "limit of 2000 bytes" in errors(journal)[0]
+    assert "snapshot_base64" in messages[0] and "snapshot_base64" not in messages[-1]
+
+
+def test_a_broker_that_acknowledges_nothing_is_named(path, tmp_path):
+    with Broker(tmp_path, settings="max_qos 0") as broker, journal_at(path, {"url": broker.url}) as journal:
+        put(journal)
+        assert "QoS 0" in wait_until(lambda: errors(journal)[0])
+
+
+def test_the_brokers_keep_alive_is_used(path, tmp_path):
+    with Broker(tmp_path, settings="max_keepalive 2\nlog_type all") as broker, journal_at(path, {"url": broker.url}):
+        wait_until(lambda: "PINGREQ" in (tmp_path / "mosquitto.log").read_text(), 20)
 
 
 def test_certificates_are_checked(path, tmp_path, monkeypatch):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import logging
+import os
 import sqlite3
 import threading
 import time
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 # A lone event is written at once. After a write, others gather for a moment, which spares an SD card.
 _GATHER_SECONDS, _IDLE_SECONDS, _RETRY_SECONDS = 0.1, 1, 1
 _DRAW_SECONDS, _LAST_DELIVERY_SECONDS = 0.2, 0.4
+_NEARLY_FULL_BYTES = 2 << 20
 
 
 def database_path(shard: int) -> Path:
@@ -44,9 +47,10 @@ class Journal:
 
     def __enter__(self) -> Journal:
         # A failing disk must not keep the cameras from starting: the thread reports it, and tries again.
-        with suppress(OSError, sqlite3.Error):
-            self.store.open()
-        self._write()
+        try:
+            self.store.write([])  # the places of new receivers
+        except (OSError, sqlite3.Error) as fault:
+            self._fail(fault)
         self._thread.start()
         for receiver in self._receivers:
             receiver.start()
@@ -96,10 +100,7 @@ class Journal:
             more = more or self.store.shrink()
         except (OSError, sqlite3.Error, SettingsError) as fault:
             self.store.make_room()
-            error = f"{self.store.path} cannot be written ({fault}); free space or, if it is damaged, move it away"
-            if not self.error:
-                log.error("events: %s", error)
-            self.error = error
+            self._fail(fault)
             return False
         if self.error:
             log.info("events: %s is being written again", self.store.path)
@@ -110,6 +111,12 @@ class Journal:
         for receiver in self._receivers if batch else ():
             receiver.wake()
         return more or bool(self.inbox.batch())
+
+    def _fail(self, fault: Exception) -> None:
+        error = f"{self.store.path} cannot be written: {_cause(fault, self.store.path.parent)}"
+        if not self.error:
+            log.error("events: %s", error)
+        self.error = error
 
     def _finish(self) -> None:
         self.inbox.draw(_DRAW_SECONDS, give_up=True)
@@ -125,3 +132,16 @@ class Journal:
         if not self.error:
             self._write()  # their cursors
         self.store.close()
+
+
+def _cause(fault: Exception, folder: Path) -> str:
+    """SQLite often says only "disk I/O error" or "unable to open database file"."""
+    if isinstance(fault, OSError) and fault.strerror:
+        return fault.strerror
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        if disk.f_flag & os.ST_RDONLY:
+            return os.strerror(errno.EROFS)
+        if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES:
+            return os.strerror(errno.ENOSPC)
+    return str(fault)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import secrets
 import select
@@ -9,6 +10,7 @@ import ssl
 import time
 from typing import Any
 
+import orjson
 from paho.mqtt.client import Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
@@ -16,7 +18,11 @@ from paho.mqtt.reasoncodes import ReasonCode
 from gridsight.pipeline.events.sender import DeliveryError, tls_context
 from gridsight.settings.events import ReceiverSettings
 
+log = logging.getLogger(__name__)
+
 _KEEP_ALIVE_SECONDS = 30
+# The most that a PUBLISH adds to its topic and payload: a fixed header, the topic's length, an id and no properties.
+_FRAMING_BYTES = 5 + 2 + 2 + 1
 
 
 def topic_of(prefix: str, event: dict[str, Any]) -> str:
@@ -30,11 +36,16 @@ class Mqtt:
         self._settings = settings
         self._client: Client | None = None
         self._answer: ReasonCode | None = None
+        self._farewell: ReasonCode | None = None
+        self._limits: Any = None
+        """The broker's, from its CONNACK. paho leaves it to us to keep them."""
+        self._keep_alive = _KEEP_ALIVE_SECONDS
+        self._told_of_snapshots = False
 
     def send(self, event: dict[str, Any], payload: bytes) -> None:
-        client = self._connected()
+        client, topic = self._connected(), topic_of(self._settings.topic, event)
         self._answer = None
-        client.publish(topic_of(self._settings.topic, event), payload, qos=1)
+        client.publish(topic, self._fitting(topic, event, payload), qos=1)
         self._await_answer(client, "the event")
 
     def idle(self) -> None:
@@ -58,16 +69,43 @@ class Mqtt:
             protocol=MQTTv5 if settings.mqtt_version == "5" else MQTTv311,
             reconnect_on_failure=False,
         )
-        client.on_connect = client.on_publish = self._on_answer
+        client.on_connect, client.on_publish, client.on_disconnect = self._on_connect, self._on_answer, self._on_end
         client.connect_timeout = settings.timeout
         if address.user or address.password:
             client.username_pw_set(address.user, address.password or None)
         if settings.is_tls:
             client.tls_set_context(tls_context(settings))
-        self._answer = None
-        client.connect(address.host, address.port, _KEEP_ALIVE_SECONDS)
+        self._answer = self._farewell = None
+        client.connect(address.host, address.port, self._keep_alive)
         self._await_answer(client, "the connection")
+        if getattr(self._limits, "MaximumQoS", 1) == 0:
+            raise DeliveryError("the broker allows only QoS 0, which acknowledges nothing; allow it QoS 1")
+        if 0 < getattr(self._limits, "ServerKeepAlive", 0) < self._keep_alive:
+            # paho 2.1 ignores it, and cannot change that of an open connection.
+            self._keep_alive = self._limits.ServerKeepAlive
+            self.close()
+            return self._connected()
         return client
+
+    def _fitting(self, topic: str, event: dict[str, Any], payload: bytes) -> bytes:
+        """One large snapshot must not hold up all later events for ever."""
+        limit = getattr(self._limits, "MaximumPacketSize", float("inf"))
+        room = limit - _FRAMING_BYTES - len(topic.encode())
+        if len(payload) > room:
+            payload = orjson.dumps({key: value for key, value in event.items() if key != "snapshot_base64"})
+            if len(payload) > room:
+                raise DeliveryError(f"the event is over the broker's limit of {limit} bytes a packet; raise that")
+            if not self._told_of_snapshots:
+                name = self._settings.name
+                log.warning("events: the receiver %s takes %d bytes, so larger snapshots are left out", name, limit)
+            self._told_of_snapshots = True
+        return payload
+
+    def _on_connect(self, client: Client, userdata: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        self._answer, self._limits = reason, properties
+
+    def _on_end(self, client: Client, userdata: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        self._farewell = reason if flags.is_disconnect_packet_from_server and reason.is_failure else None
 
     def _on_answer(self, client: Client, userdata: Any, subject: Any, reason: ReasonCode, properties: Any) -> None:
         self._answer = reason
@@ -86,7 +124,7 @@ class Mqtt:
         """In place of `Client.loop`, whose `select` fails in a process with over 1024 descriptors."""
         connection = client.socket()
         if connection is None:
-            raise DeliveryError("the connection was closed")
+            raise DeliveryError(f"the connection was closed{f': {self._farewell}' if self._farewell else ''}")
         if not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
             poller = select.poll()
             poller.register(connection, select.POLLIN | (select.POLLOUT if client.want_write() else 0))

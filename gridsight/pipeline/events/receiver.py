@@ -17,7 +17,7 @@ from gridsight.settings.events import ReceiverSettings
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _IDLE_SECONDS = 0.25, 15.0, 5
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _IDLE_SECONDS = 0.25, 15.0, 1
 _READ_AT_ONCE = 50
 
 

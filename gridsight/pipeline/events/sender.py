@@ -18,7 +18,7 @@ class Sender(Protocol):
         """Returns only once the other side has accepted it."""
 
     def idle(self) -> None:
-        """Called every few seconds while there is nothing to send."""
+        """Called every second while there is nothing to send."""
 
     def close(self) -> None:
         """The next call connects again."""

@@ -6,43 +6,28 @@ import logging
 import sqlite3
 import time
 import uuid
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Collection, Mapping, NamedTuple, Sequence
+from typing import Any, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 import orjson
 from filelock import FileLock, Timeout
 
 from gridsight.core.errors import SettingsError
+from gridsight.core.files import damaged_path, make_folder
+from gridsight.pipeline.events import database
 from gridsight.settings.events import EventSettings, ReceiverSettings
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
 FILTERS = ("camera", "kind", "label", "zone", "line", "track_id")
-# AUTOINCREMENT: a number is not used again when its row is gone. Pictures lie apart, so that searches do not read them.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE events (
-    sequence INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, clock REAL NOT NULL, wall REAL NOT NULL,
-    camera TEXT NOT NULL, kind TEXT NOT NULL, label TEXT, zone TEXT, line TEXT, track_id INTEGER, record TEXT NOT NULL
-);
-CREATE INDEX events_by_camera ON events (camera);
-CREATE TABLE snapshots (sequence INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE, jpeg BLOB NOT NULL);
-CREATE TABLE receivers (name TEXT PRIMARY KEY, cursor INTEGER NOT NULL, lost INTEGER NOT NULL);
-CREATE TABLE identity AS SELECT lower(hex(randomblob(16))) AS id;
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-_PRAGMAS = """
-PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;
-"""
 # The rest of the file is room for the next write, which then moves no pages.
 _FILL = 0.9
 _PRUNED_AT_ONCE = 200
-# A longer pause is taken for a clock that was unset, as a board without a battery starts in 1970.
+# A board starts with any time, and is given this long to learn the right one.
+_SETTLING_SECONDS = 3600
+# An event that seems older by more than this is taken for one from a clock that was not set.
 _LONGEST_DOWNTIME = 365 * 86400
 _WARNING_SECONDS = 60
 
@@ -73,27 +58,28 @@ class Store:
         self.cursors: dict[str, Cursor] = {}
         self._saved: list[tuple[str, int, int]] = []
         self._warned: dict[str, float] = {}
-        self._clock_offset = 0.0
+        self._clock_offset = self._opened_at = 0.0
+        self._newest_at_opening = 0
+        self._settled_offset: float | None = None
+        self._damaged: set[str | None] = set()
+        """By identity, as a reader may report on a file that has been replaced since."""
         self._opened = ExitStack()
         self._writer: sqlite3.Connection | None = None
 
     def open(self) -> sqlite3.Connection:
         """Raises `SettingsError` if the file is not ours to use, and `OSError` or `sqlite3.Error` if the disk fails."""
-        if self._writer and self.path.exists():
+        if self._writer and self.path.exists() and self.identity not in self._damaged:
             return self._writer
         self.close()
-        with ExitStack() as opened:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as opened, self._noting_damage():
+            make_folder(self.path.parent)
             try:
                 opened.enter_context(FileLock(self.path.with_suffix(".lock"), 0, mode=0o600, thread_local=False))
             except Timeout:
                 raise SettingsError(f"another process uses {self.path}; set GRIDSIGHT_STATE_DIR for one") from None
-            if not self.path.exists():
-                self.path.touch(0o600)
-            is_new = self._check_version()
-            self.path.chmod(0o600)  # SQLite's other files follow it
-            writer = opened.enter_context(closing(sqlite3.connect(self.path, check_same_thread=False)))
-            writer.executescript(_PRAGMAS + _SCHEMA if is_new else _PRAGMAS)
+            if self.identity in self._damaged and self.path.exists():
+                self._mend()
+            writer = opened.enter_context(closing(database.open_writer(self.path)))
             self._resume(writer)
             self._writer, self._opened = writer, opened.pop_all()
         return writer
@@ -105,7 +91,7 @@ class Store:
     def write(self, events: Sequence[New]) -> bool:
         """Adds them, prunes and saves the cursors: all or nothing. Returns whether there may be more to prune."""
         writer = self.open()
-        with writer:  # with nothing to do, nothing reaches the disk
+        with self._noting_damage(), writer:  # with nothing to do, nothing reaches the disk
             for event in events:
                 self._insert(writer, event)
             most = _PRUNED_AT_ONCE + len(events)
@@ -120,7 +106,9 @@ class Store:
         for name, count in lost.items():
             self._count_loss(name, count)
         pruned = last_pruned + 1 - self.oldest
-        self._measure(writer)
+        # They are stored: an error from here would have them stored twice.
+        with suppress(sqlite3.Error), self._noting_damage():
+            self._measure(writer)
         return pruned >= most
 
     def make_room(self) -> None:
@@ -134,7 +122,8 @@ class Store:
         writer = self.open()
         if self.size <= self._limit or not _number(writer, "PRAGMA freelist_count"):
             return False
-        writer.executescript("PRAGMA incremental_vacuum(512)")
+        with self._noting_damage():
+            writer.executescript("PRAGMA incremental_vacuum(512)")
         self._measure(writer)
         return True
 
@@ -144,10 +133,10 @@ class Store:
         """`among` has the allowed values by filter. `bounds`: after, before (sequence); since, until (wall clock)."""
         where, values = _where(among, **bounds)
         order = "ASC" if oldest_first else "DESC"
-        rows = self._read(
-            f"SELECT sequence, record FROM events {where} ORDER BY sequence {order} LIMIT ?", *values, limit
-        )
-        return [{"sequence": sequence, **orjson.loads(record)} for sequence, record in rows]
+        query = f"SELECT sequence, CAST(record AS BLOB) FROM events {where} ORDER BY sequence {order} LIMIT ?"
+        with self._noting_damage():
+            rows = self._read(query, *values, limit)
+            return [{"sequence": sequence, **database.parse_record(record)} for sequence, record in rows]
 
     def pending(self, receiver: ReceiverSettings, after: int, until: int, limit: int) -> list[dict[str, Any]]:
         return self.find(_wanted_by(receiver), limit, oldest_first=True, after=after, before=until + 1)
@@ -157,19 +146,28 @@ class Store:
         return rows[0][0] if rows else None
 
     def _read(self, query: str, *values: Any) -> list[Any]:
-        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as reader:
+        with self._noting_damage(), database.open_reader(self.path) as reader:
             return reader.execute(query, values).fetchall()
 
-    def _check_version(self) -> bool:
-        """Returns whether the file is empty."""
-        if not self.path.stat().st_size:
-            return True
-        [(version, tables)] = self._read("SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version")
-        if version != VERSION and (version or tables):
-            raise SettingsError(
-                f"{self.path} has format version {version}, not {VERSION}; upgrade gridsight, or move the file away"
-            )
-        return not version
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        """Any thread may come upon it. The writer's mends it."""
+        identity = self.identity
+        try:
+            yield
+        except sqlite3.Error as fault:
+            if database.is_damage(fault):
+                self._damaged.add(identity)
+            raise
+
+    def _mend(self) -> None:
+        database.mend(self.path, [each.name for each in self._settings.receivers])
+        self._damaged.discard(self.identity)
+        log.error(
+            "events: %s was damaged, and is kept as %s; what could be read is in a new file",
+            self.path,
+            damaged_path(self.path).name,
+        )
 
     def _resume(self, writer: sqlite3.Connection) -> None:
         identity = writer.execute("SELECT id FROM identity").fetchone()[0]
@@ -178,32 +176,43 @@ class Store:
             return
         saved = {name: Cursor(sequence, lost) for name, sequence, lost in writer.execute("SELECT * FROM receivers")}
         self.cursors = {each.name: saved.get(each.name) or Cursor(self.newest, 0) for each in self._settings.receivers}
+        last = _number(writer, "SELECT (SELECT clock FROM events ORDER BY sequence DESC LIMIT 1)")
+        self._opened_at, self._newest_at_opening = time.monotonic(), self.newest
+        self._clock_offset, self._settled_offset = last - self._opened_at, None
         self.identity, self._saved = identity, []
-        last = writer.execute("SELECT clock, wall FROM events ORDER BY sequence DESC LIMIT 1").fetchone()
-        clock, pause = (last[0], time.time() - last[1]) if last else (0, 0)
-        self._clock_offset = clock + (pause if 0 < pause < _LONGEST_DOWNTIME else 0) - time.monotonic()
 
     def _clock(self) -> float:
-        """What ages are measured by: unlike the wall clock, it does not jump."""
+        """Running time. Unlike the wall clock, it does not jump."""
         return time.monotonic() + self._clock_offset
+
+    def _is_too_old(self, sequence: int, clock: float, wall: float) -> bool:
+        """Only the wall clock knows how long a stop was. It is asked once, when it has had time to be set."""
+        longest, now = 86400 * self._settings.max_days, time.monotonic()
+        if self._clock() - clock > longest:
+            return True
+        if sequence > self._newest_at_opening or now - self._opened_at < _SETTLING_SECONDS:
+            return False
+        if self._settled_offset is None:
+            self._settled_offset = time.time() - now
+        return 0 < now + self._settled_offset - wall - longest < _LONGEST_DOWNTIME
 
     def _insert(self, writer: sqlite3.Connection, event: New) -> None:
         id = str(uuid.uuid4())
         record = {"id": id, **event.record, "snapshot": f"/v1/events/{id}/snapshot.jpg" if event.jpeg else None}
-        values = id, self._clock(), event.wall, *map(record.get, FILTERS), orjson.dumps(record).decode()
-        row = writer.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        values = None, id, self._clock(), event.wall, *map(record.get, FILTERS), orjson.dumps(record).decode()
+        row = writer.execute(database.INSERT_EVENT, values)
         if event.jpeg:
             writer.execute("INSERT INTO snapshots VALUES (?, ?)", [row.lastrowid, event.jpeg])
 
     def _last_to_prune(self, writer: sqlite3.Connection, most: int) -> int:
         used = _number(writer, "PRAGMA page_count") - _number(writer, "PRAGMA freelist_count")
         excess = used * _number(writer, "PRAGMA page_size") - _FILL * self._limit
-        too_old, last = self._clock() - 86400 * self._settings.max_days, 0
-        query = """SELECT sequence, clock, length(record) + ifnull(length(jpeg), 0)
+        last = 0
+        query = """SELECT sequence, clock, wall, length(record) + ifnull(length(jpeg), 0)
             FROM events LEFT JOIN snapshots USING (sequence) ORDER BY sequence LIMIT ?"""
         with closing(writer.execute(query, [most])) as oldest:
-            for sequence, clock, size in oldest:
-                if clock >= too_old and excess <= 0:
+            for sequence, clock, wall, size in oldest:
+                if excess <= 0 and not self._is_too_old(sequence, clock, wall):
                     break
                 last, excess = sequence, excess - size
         return last
