@@ -24,6 +24,7 @@ from gridsight.pipeline.snapshots import Snapshots
 from gridsight.service.access import Access
 from gridsight.service.budget import Budget
 from gridsight.service.camera_metrics import CameraMetrics
+from gridsight.service.clock import watch_clock
 from gridsight.service.connection import most_connections
 from gridsight.service.event_metrics import EventMetrics
 from gridsight.service.metrics import Metrics
@@ -48,6 +49,7 @@ class Service:
         """What the watchdog found. The process then ends."""
         self.resources = ExitStack()
         """Closed, last first, after the last request."""
+        watch_clock()
         self._detectors: dict[str, Detector] = {}
         self._workers = ThreadPoolExecutor(usable_cores() + 2, thread_name_prefix="request-worker")
         self._shard = Shard.parse(settings.shard)

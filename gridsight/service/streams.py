@@ -187,7 +187,7 @@ async def _change(change: Any, *arguments: Any) -> Any:
     except CameraExistsError as error:
         raise HTTPException(409, str(error)) from None
     except SettingsError as error:  # the file of cameras, which is no fault of the client's
-        raise HTTPException(500, str(error)) from None
+        raise BusyError(str(error)) from None
 
 
 def _camera(service: Service, id: str) -> Camera:

@@ -9,6 +9,7 @@ from collections import deque
 from pathlib import Path
 from typing import BinaryIO
 
+from gridsight.core.files import make_folder, sync
 from gridsight.media.h264.mux import TICKS, Muxer, Packet
 from gridsight.settings.outputs import RecordSettings
 
@@ -42,6 +43,7 @@ class Recorder:
         self._pending = _Pending()
         self._muxer: Muxer | None = None
         self._file: BinaryIO | None = None
+        self._torn = False
 
     def write(self, packet: Packet) -> None:
         if self._muxer and packet.key and self._is_full(packet):
@@ -67,19 +69,27 @@ class Recorder:
         return packet.ticks - self._first_ticks >= self._longest or self._size >= self._bound / _FEWEST_SEGMENTS
 
     def _start(self, first: Packet) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         if self._finished is None:
-            names = ((_SEGMENT_NAME.fullmatch(path.name), path) for path in self._folder.iterdir())
-            own = sorted((int(name[1]), path) for name, path in names if name and path.is_file())
-            self._finished = deque((path, path.stat().st_size) for _, path in own)
-            self._used = sum(size for _, size in self._finished)
-            self._number = own[-1][0] if own else 0
+            self._take_stock()
         self._number += 1
         self._path = self._folder / f"{self._number:08}_{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.gridsight.mp4"
         self._first_ticks = self._last_ticks = first.ticks
-        self._size = 0
+        self._size, self._torn = 0, False
         self._pending = _Pending()
         self._muxer = Muxer(self._pending, "mp4", first, flush_packets="1", **_FRAGMENTS)
+
+    def _take_stock(self) -> None:
+        names = ((_SEGMENT_NAME.fullmatch(path.name), path) for path in self._folder.iterdir())
+        own = sorted((int(name[1]), path) for name, path in names if name and path.is_file())
+        finished: deque[tuple[Path, int]] = deque()
+        for _, path in own:
+            if size := path.stat().st_size:
+                finished.append((path, size))
+            else:  # a kill or a power cut came before its first fragment was on the disk
+                path.unlink()
+        self._finished, self._used = finished, sum(size for _, size in finished)
+        self._number = own[-1][0] if own else 0
 
     def _store(self) -> None:
         data, self._pending.data = self._pending.data, bytearray()
@@ -90,9 +100,16 @@ class Recorder:
         if self._used + len(data) > self._bound:
             raise OSError("two seconds of video do not fit in max_mb; raise it, or lower bitrate_kbps")
         # Made only now, as a header with no picture would not play.
-        self._file = self._file or self._path.open("xb")
-        self._file.write(data)
-        self._file.flush()
+        self._file = self._file or self._path.open("xb", buffering=0)
+        try:
+            written = 0
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError:
+            # The segment ends with its last whole fragment. What follows would lack that one, or even the header.
+            self._torn = True
+            self._file.truncate(self._size)
+            raise
         self._size += len(data)
         self._used += len(data)
 
@@ -101,9 +118,11 @@ class Recorder:
         try:
             if muxer:
                 muxer.close()
-                self._store()
+                if not self._torn:
+                    self._store()
                 assert self._file and self._finished is not None
                 os.fsync(self._file.fileno())
+                sync(self._folder)
                 self._finished.append((self._path, self._size))
         finally:
             file, self._file = self._file, None

@@ -1,0 +1,77 @@
+"""A wall clock that jumps, by libfaketime. The machine's own is left alone."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.events.parts import event_status, stored, webhook
+from tests.outputs.scene import status, wait_for_frames
+from tests.server import wait_until
+from tests.trials.board import Board, assert_delivered, pictures_in, preloadable
+
+HOUR, DAY = 3600, 86400
+IN_1970 = 1000 - int(time.time())
+
+
+class Clock:
+    """`env` gives a process a wall clock that is `offset` seconds ahead."""
+
+    def __init__(self, folder):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None) or pytest.skip("needs libfaketime")
+        self._file = folder / "faketime"
+        self.env = {
+            "LD_PRELOAD": f"{preloadable('stretched_waits', folder)} {library}",
+            "FAKETIME_TIMESTAMP_FILE": str(self._file),
+            **dict.fromkeys(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"], "1"),
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+        }
+
+    def set(self, offset):
+        self.offset = offset
+        self._file.with_suffix(".new").write_text(f"{offset:+}\n")
+        self._file.with_suffix(".new").replace(self._file)
+
+    def stamped(self, event):
+        moment = datetime.fromisoformat(event["utc"].replace("Z", "+00:00")).timestamp()
+        return abs(moment - time.time() - self.offset) < 300
+
+
+# Each inner list is one run: the clock's offset at the start, and then its jumps.
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [[IN_1970, 0, 1000 * DAY, 0, -HOUR]],
+        pytest.param(
+            [[0, -HOUR, 0], [IN_1970, 0], [200 * DAY, 0], [-100 * DAY], [0, 5000 * DAY, IN_1970], [0]],
+            marks=pytest.mark.soak,
+        ),
+    ],
+)
+def test_events_and_recordings_go_on_and_stay(tmp_path, runs):
+    clock, events, segments = Clock(tmp_path), [], {}
+    with webhook() as hook:
+        board = Board(tmp_path, hook)
+        for offsets in runs:
+            clock.set(offsets[0])
+            with board.started(env=clock.env):
+                assert board.comes_up(), board.log.read_text()
+                for offset in offsets:
+                    clock.set(offset)
+                    wait_for_frames(board, "door", 5)
+                    wait_until(lambda: any(map(clock.stamped, stored(board, after=len(events)))))  # noqa: B023
+                    before, events = events, stored(board)
+                    assert events[: len(before)] == before
+                    wait_until(lambda: len(board.segments()) > 1)
+                    segments.update({path: path.read_bytes() for path in board.segments()[:-1]})
+                assert_delivered(events, hook)
+                door = status(board, "door")
+                assert door["retries"] == 0 and 0 < door["fps"] < 20 and door["latency_ms"]["p99"] < 60_000
+                assert not board.recording()["error"] and not event_status(board)["receivers"][0]["failures"]
+                assert board.stop() == 0
+    assert [event["sequence"] for event in events] == list(range(1, len(events) + 1))
+    assert all(0 <= event.get("seconds", 0) <= 1 for event in events)
+    assert segments and all(path.read_bytes() == content for path, content in segments.items())
+    assert [int(path.name[:8]) for path in board.segments()] == list(range(1, len(board.segments()) + 1))
+    assert all(pictures_in(path) for path in board.segments())
