@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import subprocess
+import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
+import cv2
 import httpx
+import numpy as np
 import psutil
 
 from benchmarks.bench import Bench, Rows
-from benchmarks.photos import lines_per_second, resident_mb
+from benchmarks.photos import resident_mb, rival_setups, run_detect
+from benchmarks.rivals import tuned_on_pixels
+from benchmarks.stock import open_stock
 from gridsight import open_video
+from gridsight.engines.cpu import usable_cores
 from tests.rtsp import RtspServer, wait_until
 from tests.server import Server, serve
 
 _RATE = 30
-_REGIONS = {
+_CAMERAS_A_SHARD = 24
+_ANALYTICS = {
+    "track": True,
     "zones": [{"name": "aisle", "points": [[0.2, 0.3], [0.7, 0.3], [0.7, 0.9], [0.2, 0.9]]}],
     "lines": [{"name": "middle", "points": [[0.5, 0], [0.5, 1]]}],
 }
@@ -31,17 +41,47 @@ def cameras(bench: Bench) -> Rows:
     return {f"{count} RTSP cameras": _measure(bench, count) for count in bench.cameras}
 
 
+def shards(bench: Bench) -> Rows:
+    """The largest load of `cameras`, and that of `analytics`, split over several processes."""
+    rows = {}
+    for count, what, settings in ((max(bench.cameras), "", {}), (64, " with tracks, a zone and a line", _ANALYTICS)):
+        processes = math.ceil(count / _CAMERAS_A_SHARD)
+        rows[f"{count} RTSP cameras{what}, {processes} shards"] = _measure(bench, count, shards=processes, **settings)
+    return rows
+
+
+def rival_cameras(bench: Bench) -> Rows:
+    """It gets more cameras until it drops frames. Its best rate, over 30, is the most that it could serve."""
+    with closing(open_stock(bench.model, bench.backend)) as network:
+        pictures = (cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for jpeg in bench.jpegs)
+        agreement = bench.agreement([tuned_on_pixels(network, picture, (1920, 1080)) for picture in pictures])
+    trials = []
+    with tempfile.TemporaryDirectory() as folder, RtspServer(folder) as rtsp:
+        url = rtsp.publish(bench.clip).url
+        for processes, threads in sorted(rival_setups()):
+            for cameras_a_core in (1, 2, 4, 8):
+                each = math.ceil(cameras_a_core * usable_cores() / processes)
+                rate = _rivals_rate(processes, bench.model, bench.backend, url, each, threads, bench.seconds)
+                trials.append(
+                    {"per_second": rate, "processes": processes, "threads": threads, "given": each * processes}
+                )
+                if rate < 0.95 * _RATE * each * processes:
+                    break
+    best = max(trials, key=lambda trial: trial["per_second"])
+    return {"Tuned rival, RTSP cameras": {**best, "cameras": best["per_second"] / _RATE, "agreement": agreement}}
+
+
 def two_cores(bench: Bench) -> Rows:
     return {"40 RTSP cameras, the service on two cores": _measure(bench, 40, cores=2)}
 
 
 def analytics(bench: Bench) -> Rows:
-    return {"64 RTSP cameras with tracks, a zone and a line": _measure(bench, 64, track=True, **_REGIONS)}
+    return {"64 RTSP cameras with tracks, a zone and a line": _measure(bench, 64, **_ANALYTICS)}
 
 
 def watched(bench: Bench) -> Rows:
     count, pictures = 8, []
-    with _serving(bench, count) as server:
+    with _serving(bench, count) as (server,):
 
         def watch(camera: int) -> None:
             with suppress(httpx.HTTPError), server.http.stream("GET", f"/v1/streams/c{camera}/annotated.mjpg") as reply:
@@ -57,39 +97,61 @@ def watched(bench: Bench) -> Rows:
 
 
 def file(bench: Bench) -> Rows:
-    rate = lines_per_second("detect", *[str(bench.clip)] * 3, *bench.options)
+    cli = run_detect(*[bench.clip] * 3, *bench.options)
     with open_video(bench.clip) as video:
         arrivals = [time.perf_counter() for _ in video]
     alone = {"per_second": (len(arrivals) - 1) / (arrivals[-1] - arrivals[0]), "decoder": video.decoder}
-    return {"CLI, a video to JSON Lines": {"per_second": rate}, "open_video alone": alone}
+    return {"CLI, a video to JSON Lines": cli, "open_video alone": alone}
 
 
-def _statuses(server: Server) -> list[dict[str, Any]]:
-    return list(server.http.get("/v1/streams").raise_for_status().json()["streams"])
+def _rivals_rate(processes: int, *arguments: object) -> float:
+    command = [sys.executable, "-m", "benchmarks.rival_cameras", *map(str, arguments)]
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        rivals = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(processes)]
+        if not all(rival.stdout.readline() for rival in rivals):
+            raise RuntimeError("the rival's cameras did not start")
+        time.sleep(3)  # for the frames that came while it started
+        for rival in rivals:
+            rival.stdin.write(b"\n")
+        return sum(float(rival.stdout.readline()) for rival in rivals)
+
+
+def _statuses(servers: Sequence[Server]) -> list[dict[str, Any]]:
+    return [each for server in servers for each in server.http.get("/v1/streams").raise_for_status().json()["streams"]]
 
 
 @contextmanager
-def _serving(bench: Bench, count: int, cores: int | None = None, **settings: Any) -> Iterator[Server]:
+def _serving(
+    bench: Bench, count: int, cores: int | None = None, shards: int = 1, **settings: Any
+) -> Iterator[list[Server]]:
     """All cameras show one stream, so their frames arrive in bursts: the hardest case for latency."""
-    with tempfile.TemporaryDirectory() as folder, RtspServer(folder) as rtsp:
+    with tempfile.TemporaryDirectory() as folder, RtspServer(folder) as rtsp, ExitStack() as stack:
         url, config = rtsp.publish(bench.clip).url, Path(folder, "settings.yaml")
         config.write_text(json.dumps({"cameras": [{"id": f"c{n}", "source": url, **settings} for n in range(count)]}))
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:cores])  # of this thread, which the service inherits
-        with serve("--config", config, *bench.options, env={"GRIDSIGHT_STATE_DIR": folder}) as server:
-            os.sched_setaffinity(0, allowed)
-            with suppress(AssertionError):  # cameras that never start count as lost frames
-                wait_until(lambda: time.sleep(0.5) or all(each["frames"] > _RATE for each in _statuses(server)), 30)
-            yield server
+        options, state = ["--config", config, *bench.options], {"GRIDSIGHT_STATE_DIR": folder}
+        servers = [
+            stack.enter_context(serve(*options, "--shard", f"{number + 1}/{shards}", env=state, ready=False))
+            for number in range(shards)
+        ]
+        os.sched_setaffinity(0, allowed)
+        for server in servers:
+            server.wait_until_ready()
+        with suppress(AssertionError):  # cameras that never start count as lost frames
+            wait_until(lambda: time.sleep(0.5) or all(each["frames"] > _RATE for each in _statuses(servers)), 30)
+        yield servers
 
 
-def _measure(bench: Bench, count: int, cores: int | None = None, **settings: Any) -> dict[str, Any]:
-    with _serving(bench, count, cores, **settings) as server:
-        process = psutil.Process(server.process.pid)
-        process.cpu_percent()
-        before, started = _statuses(server), time.monotonic()
+def _measure(bench: Bench, count: int, **settings: Any) -> dict[str, Any]:
+    with _serving(bench, count, **settings) as servers:
+        processes = [psutil.Process(server.process.pid) for server in servers]
+        for process in processes:
+            process.cpu_percent()
+        before, started = _statuses(servers), time.monotonic()
         time.sleep(max(bench.seconds, 10))  # the service keeps the latencies of a camera's last 10 s
-        after, seconds = _statuses(server), time.monotonic() - started
+        after, seconds = _statuses(servers), time.monotonic() - started
         frames, dropped = (sum(b[key] - a[key] for a, b in zip(before, after)) for key in ("frames", "dropped"))
         latencies = [each["latency_ms"] for each in after if each["latency_ms"]]
         return {
@@ -98,6 +160,6 @@ def _measure(bench: Bench, count: int, cores: int | None = None, **settings: Any
             "of_sent_percent": 100 * frames / (count * _RATE * seconds),
             "dropped_percent": 100 * dropped / (frames + dropped),
             "decoder": ",".join({str(each["decoder"]) for each in after}),
-            "cores_used": process.cpu_percent() / 100,
-            "memory_mb": resident_mb(process.pid),
+            "cores_used": sum(process.cpu_percent() for process in processes) / 100,
+            "memory_mb": sum(resident_mb(process.pid) for process in processes),
         }

@@ -33,21 +33,22 @@ def request_for(jpeg: bytes) -> bytes:
     return b"POST /v1/detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(jpeg), jpeg)
 
 
-def latencies(port: int, jpegs: Sequence[bytes], clients: int, seconds: float) -> list[float]:
-    """Of every reply that came within a window of `seconds`, which opens after a warm-up."""
-    processes = min(_PROCESSES, clients)
+def latencies(ports: Sequence[int], jpegs: Sequence[bytes], clients: int, seconds: float) -> list[float]:
+    """Of every reply that came within a window of `seconds`, which opens after a warm-up. Clients share the ports."""
+    processes = min(max(_PROCESSES, len(ports)), clients)
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
         opens = time.monotonic() + 1.0
-        shares = [(port, jpegs, len(range(k, clients, processes)), opens, opens + seconds) for k in range(processes)]
+        each_clients_port = [ports[client % len(ports)] for client in range(clients)]
+        shares = [(each_clients_port[k::processes], jpegs, opens, opens + seconds) for k in range(processes)]
         return [latency for share in pool.starmap(_clients, shares, chunksize=1) for latency in share]
 
 
-def _clients(port: int, jpegs: Sequence[bytes], clients: int, opens: float, closes: float) -> list[float]:
+def _clients(ports: Sequence[int], jpegs: Sequence[bytes], opens: float, closes: float) -> list[float]:
     requests = [request_for(jpeg) for jpeg in jpegs]
 
     def client(turn: int) -> list[float]:
         times = []
-        with connect(port) as connection:
+        with connect(ports[turn]) as connection:
             while (sent := time.monotonic()) < closes:
                 turn += 1
                 post(connection, requests[turn % len(requests)])
@@ -55,5 +56,5 @@ def _clients(port: int, jpegs: Sequence[bytes], clients: int, opens: float, clos
                     times.append(answered - sent)
         return times
 
-    with ThreadPoolExecutor(clients) as pool:
-        return [latency for times in pool.map(client, range(clients)) for latency in times]
+    with ThreadPoolExecutor(len(ports)) as pool:
+        return [latency for times in pool.map(client, range(len(ports))) for latency in times]

@@ -9,7 +9,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import psutil
 
@@ -42,21 +42,30 @@ def tao(bench: Bench) -> Rows:
 
 
 def folder(bench: Bench) -> Rows:
-    """Timed from the first result to the last, which leaves the start out."""
-    count = 4000 if bench.backend == "tensorrt" else 100
+    with folder_of(bench.jpegs, 4000 if bench.backend == "tensorrt" else 100) as directory:
+        return {"CLI, a folder to JSON Lines": run_detect(directory, *bench.options)}
+
+
+@contextmanager
+def folder_of(photos: Sequence[bytes], count: int) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as directory:
         for index in range(count):
-            Path(directory, f"{index}.jpg").write_bytes(bench.jpegs[index % len(bench.jpegs)])
-        return {"CLI, a folder to JSON Lines": {"per_second": lines_per_second("detect", directory, *bench.options)}}
+            Path(directory, f"{index}.jpg").write_bytes(photos[index % len(photos)])
+        yield directory
 
 
-def lines_per_second(*arguments: str) -> float:
-    with subprocess.Popen([*GRIDSIGHT, "--quiet", *arguments], stdout=subprocess.PIPE) as process:
+def run_detect(*arguments: str | Path) -> dict[str, Any]:
+    """Timed from the first result to the last, which leaves the start out."""
+    arrivals, memory, looked = [], 0.0, 0.0
+    with subprocess.Popen([*GRIDSIGHT, "--quiet", "detect", *arguments], stdout=subprocess.PIPE) as process:
         assert process.stdout
-        arrivals = [time.perf_counter() for _ in process.stdout]
+        for _ in process.stdout:
+            arrivals.append(time.perf_counter())
+            if arrivals[-1] > looked + 0.2:
+                memory, looked = max(memory, resident_mb(process.pid)), arrivals[-1]
     if process.returncode:
-        raise RuntimeError(f"gridsight {arguments[0]} ended with code {process.returncode}")
-    return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+        raise RuntimeError(f"gridsight detect ended with code {process.returncode}")
+    return {"per_second": (len(arrivals) - 1) / (arrivals[-1] - arrivals[0]), "memory_mb": memory}
 
 
 def rest(bench: Bench) -> Rows:
@@ -64,23 +73,40 @@ def rest(bench: Bench) -> Rows:
     started = time.perf_counter()
     with serve(*bench.options) as server:
         ready = time.perf_counter() - started
-        many, one = _many_clients(bench, server.port), _one_client(bench, server.port)
+        many, one = _many_clients(bench, [server.port]), _one_client(bench, server.port)
         memory = resident_mb(server.process.pid)
     return {"REST, many clients": many, "REST, one client": one, "Service": {"start_s": ready, "memory_mb": memory}}
 
 
+def replicas(bench: Bench) -> Rows:
+    """Several services on one GPU, each with its share of the clients, as behind a load balancer."""
+    count = max(usable_cores() // 4, 2)
+    with ExitStack() as stack:
+        servers = [stack.enter_context(serve(*bench.options, ready=False)) for _ in range(count)]
+        for server in servers:
+            server.wait_until_ready()
+        many = _many_clients(bench, [server.port for server in servers])
+        memory = sum(resident_mb(server.process.pid) for server in servers)
+    return {f"REST, many clients, {count} processes": {**many, "memory_mb": memory}}
+
+
 def rival(bench: Bench) -> Rows:
-    cores = usable_cores()
     trials = []
-    for processes, threads in sorted({(1, 1), (1, cores), (2, cores // 2 or 1), (min(4, cores), cores // 4 + 1)}):
+    for processes, threads in sorted({(1, 1), *rival_setups()}):
         with _rival_server(bench, processes, threads) as port:
             setup = {"processes": processes, "threads": threads}
             if threads == processes == 1:
                 alone = {**_one_client(bench, port), **setup}
             else:
-                trials.append({**_many_clients(bench, port), **setup})
+                trials.append({**_many_clients(bench, [port]), **setup})
     best = max(trials, key=lambda trial: trial["per_second"])
     return {"Tuned rival, many clients": best, "Tuned rival, one client": alone}
+
+
+def rival_setups() -> set[tuple[int, int]]:
+    """Processes, and threads in each."""
+    cores = usable_cores()
+    return {(1, cores), (2, cores // 2 or 1), (min(4, cores), cores // 4 + 1)}
 
 
 def resident_mb(pid: int) -> float:
@@ -88,16 +114,16 @@ def resident_mb(pid: int) -> float:
     return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]) / 1e6
 
 
-def _many_clients(bench: Bench, port: int) -> dict[str, Any]:
-    with load.connect(port) as connection:
+def _many_clients(bench: Bench, ports: Sequence[int]) -> dict[str, Any]:
+    with load.connect(ports[0]) as connection:
         replies = [json.loads(load.post(connection, load.request_for(jpeg))) for jpeg in bench.jpegs]
-    times = load.latencies(port, bench.jpegs, 4 * usable_cores(), bench.seconds)
+    times = load.latencies(ports, bench.jpegs, 4 * usable_cores(), bench.seconds)
     agreement = bench.agreement([reply["detections"] for reply in replies])
     return {"per_second": len(times) / bench.seconds, **timing.percentiles_ms(times), "agreement": agreement}
 
 
 def _one_client(bench: Bench, port: int) -> dict[str, Any]:
-    times = load.latencies(port, bench.jpegs, 1, bench.seconds)
+    times = load.latencies([port], bench.jpegs, 1, bench.seconds)
     return {"per_second": len(times) / bench.seconds, **timing.percentiles_ms(times)}
 
 

@@ -1,10 +1,15 @@
-"""Tiny real ONNX models whose outputs a test chooses."""
+"""Tiny real ONNX models whose outputs a test chooses, and software elements for a Jetson's pipelines."""
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 TAO_NAMES = ("input_1:0", "output_cov/Sigmoid:0", "output_bbox/BiasAdd:0")
+JETSON_ELEMENTS = {
+    "DECODERS": {"h264": "avdec_h264 max-threads=1", "hevc": "avdec_h265 max-threads=1"},
+    "CONVERTER": "videoconvert",
+    "SENSOR": "videotestsrc is-live=true pattern=red name=sensor{sensor} ! video/x-raw",
+}
 
 
 def grids(votes, classes=1, size=(640, 480), stride=16):

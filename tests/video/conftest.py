@@ -4,7 +4,7 @@ from gridsight import Detector
 from gridsight.pipeline.camera import Camera
 from gridsight.settings.camera import CameraSettings
 from tests.rtsp import RtspServer, find_mediamtx
-from tests.stubs import write_one_box_model
+from tests.stubs import JETSON_ELEMENTS, write_one_box_model
 from tests.video.clips import write_clip
 
 
@@ -42,9 +42,8 @@ def stand_in_elements(monkeypatch):
 
     if not gstreamer.gst().ElementFactory.find("avdec_h264"):
         pytest.skip("needs GStreamer's libav plugin")
-    monkeypatch.setattr(jetson, "DECODERS", {"h264": "avdec_h264 max-threads=1", "hevc": "avdec_h265 max-threads=1"})
-    monkeypatch.setattr(jetson, "CONVERTER", "videoconvert")
-    monkeypatch.setattr(jetson, "SENSOR", "videotestsrc is-live=true pattern=red name=sensor{sensor} ! video/x-raw")
+    for name, elements in JETSON_ELEMENTS.items():
+        monkeypatch.setattr(jetson, name, elements)
 
 
 @pytest.fixture(scope="session")

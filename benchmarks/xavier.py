@@ -1,0 +1,58 @@
+"""A Jetson's way from RTSP to frames, with GStreamer's software decoder in the place of the board's."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from functools import partial
+from unittest.mock import patch
+
+import psutil
+
+from benchmarks.bench import Bench, Rows
+from gridsight import Frame
+from gridsight.media.video import jetson
+from gridsight.media.video.feed import Feed
+from gridsight.settings.camera import VideoSettings
+from tests.rtsp import RtspServer, wait_until
+from tests.stubs import JETSON_ELEMENTS
+
+_CAMERAS = 8
+
+
+def xavier(bench: Bench) -> Rows:
+    """Counts the processor time of Python's threads, which leaves out GStreamer's own: the parser and the decoder.
+
+    Frames leave the pipeline by a copy, which a board avoids. On the CPU backend they go no further.
+    """
+    arrived = []
+    with ExitStack() as stack:
+        rtsp = stack.enter_context(RtspServer(stack.enter_context(tempfile.TemporaryDirectory())))
+        settings = VideoSettings(source=rtsp.publish(bench.clip).url, decoder="jetson")
+        others = {thread.native_id for thread in threading.enumerate()}
+        stack.enter_context(patch.multiple(jetson, **JETSON_ELEMENTS))
+        detector = stack.enter_context(bench.detector()) if bench.backend == "tensorrt" else None
+
+        def deliver(camera: int, frame: Frame, arrival: float) -> None:
+            arrived.append(camera)
+            if detector:
+                detector.finder.find(frame, slot=camera)
+
+        feeds = [Feed(settings, partial(deliver, camera), name=str(camera)) for camera in range(_CAMERAS)]
+        for feed in feeds:
+            stack.callback(feed.join)
+            stack.callback(feed.stop)
+            feed.start()
+        wait_until(lambda: len(set(arrived)) == _CAMERAS, 60, lambda: [feed.error for feed in feeds])
+        ours = {thread.native_id for thread in threading.enumerate()} - others
+
+        def used() -> float:
+            return sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ours)
+
+        frames, seconds = len(arrived), used()
+        time.sleep(bench.seconds)
+        frames, seconds = len(arrived) - frames, used() - seconds
+        figures = {"per_second": frames / bench.seconds, "cpu_ms_a_frame": 1000 * seconds / frames}
+        return {"GStreamer's path, 8 cameras": {**figures, "decoder": feeds[0].decoder, "detects": bool(detector)}}
