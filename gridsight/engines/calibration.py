@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 MIN_PHOTOS, MAX_PHOTOS = 10, 500
 # An exporter may fuse a few tensors away, so a model's own cache need not name every one.
 _MIN_SHARE_NAMED = 0.9
+# One bit of the eight goes to the values that a calibrator cut off, but not in the last convolutions.
+_HEADROOM, _LAST_CONVOLUTIONS = 2, 2
 
 
 def int8_ranges(graph: onnx.ModelProto, calibration: Path | None, recipe: Recipe) -> Ranges:
@@ -36,7 +39,9 @@ def int8_ranges(graph: onnx.ModelProto, calibration: Path | None, recipe: Recipe
         )
     if calibration.is_dir():
         return _from_photos(graph, calibration, recipe)
-    return _for_graph(graph, read_cache(calibration), calibration)
+    cache = read_cache(calibration)
+    ranges = _for_graph(graph, cache.ranges, calibration)
+    return _widened_before_activations(graph, ranges if cache.holds_peaks else _with_headroom(graph, ranges))
 
 
 def _activations(graph: onnx.ModelProto) -> list[str]:
@@ -62,14 +67,30 @@ def _for_graph(graph: onnx.ModelProto, cached: Ranges, path: Path) -> Ranges:
             f"{path} is the calibration cache of another model: it has ranges for {named} of the {len(needed)} tensors "
             "that this one's convolutions read; give --calibration this model's cache, or a folder of typical photos"
         )
-    return _widened_before_activations(graph, ranges)
+    return ranges
+
+
+def _with_headroom(graph: onnx.ModelProto, ranges: Ranges) -> Ranges:
+    """Objects are a ReLU's rare, large values, which the entropy calibrator takes for outliers.
+
+    Later layers average the coarser steps away. The last ones cannot, and would find objects in the rounding.
+    """
+    widened = dict(ranges)
+    convolutions_after: defaultdict[str, int] = defaultdict(int)
+    for node in reversed(graph.graph.node):
+        after = max(convolutions_after[name] for name in node.output)
+        if node.op_type == "Relu" and node.output[0] in ranges and after > _LAST_CONVOLUTIONS:
+            widened[node.output[0]] *= _HEADROOM
+        for name in node.input:
+            convolutions_after[name] = max(convolutions_after[name], after + (node.op_type == "Conv"))
+    return widened
 
 
 def _widened_before_activations(graph: onnx.ModelProto, ranges: Ranges) -> Ranges:
     """The entropy calibrator gives the sums before a ReLU a fraction of the ReLU's own range.
 
-    That is harmless where they are fused away, as in the build that made the cache, and finds nothing where
-    they are not. So each gets at least the range of what it feeds, or none (and so FP16) if that has none.
+    That is harmless where they are fused away, but one branch of a residual block is always stored, and would be
+    cut off. So each gets at least the range of what it feeds, or none (and so FP16) if that has none.
     """
     widened = dict(ranges)
     sums = {node.output[0] for node in graph.graph.node if node.op_type not in ("Relu", "Clip")}
@@ -93,7 +114,7 @@ def _from_photos(graph: onnx.ModelProto, folder: Path, recipe: Recipe) -> Ranges
     key = hashlib.sha256(graph.SerializeToString() + repr((stamps, spec)).encode()).hexdigest()
     path = cache_dir() / "calibrations" / f"{key[:20]}.txt"
     with suppress(SettingsError):
-        return read_cache(path)
+        return read_cache(path).ranges
     with working(f"calibrating on {len(photos)} photos"):
         content = format_cache(_measure(graph, photos, recipe))
     try:
@@ -102,7 +123,7 @@ def _from_photos(graph: onnx.ModelProto, folder: Path, recipe: Recipe) -> Ranges
     except OSError as error:
         log.warning("cannot keep the calibration, so the next start calibrates again: %s", error)
     # Rounded as the file has them, so that the next start asks for the same engine.
-    return parse_cache(content.decode(), path)
+    return parse_cache(content.decode(), path).ranges
 
 
 def _measure(graph: onnx.ModelProto, photos: list[Path], recipe: Recipe) -> Ranges:

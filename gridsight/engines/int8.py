@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,14 +20,20 @@ _PER_CHANNEL_OPSET = 13
 _LARGEST_SCALE = float(np.finfo(np.float32).max) / 127
 
 
-def read_cache(path: Path) -> Ranges:
+class Cache(NamedTuple):
+    ranges: Ranges
+    holds_peaks: bool
+    """MinMax calibration keeps each tensor's largest value. TensorRT's other methods cut the rare ones off."""
+
+
+def read_cache(path: Path) -> Cache:
     try:
         return parse_cache(path.read_text("utf-8-sig"), path)
     except (OSError, UnicodeDecodeError) as error:
         raise SettingsError(f"cannot read the calibration cache {path} as text: {error}") from None
 
 
-def parse_cache(text: str, path: Path) -> Ranges:
+def parse_cache(text: str, path: Path) -> Cache:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines or not lines[0].upper().startswith("TRT-"):
         raise SettingsError(f"{path} is not a calibration cache: its first line must start with TRT-")
@@ -40,7 +46,7 @@ def parse_cache(text: str, path: Path) -> Ranges:
             raise SettingsError(f"{path}: '{line}' is not a tensor's name, a colon and a scale in hex") from None
         if 0 < scale < _LARGEST_SCALE:
             ranges[name.strip()] = 127 * scale
-    return ranges
+    return Cache(ranges, "MINMAX" in lines[0].upper())
 
 
 def format_cache(ranges: Ranges) -> bytes:

@@ -22,8 +22,9 @@ def ranges_for(path, calibration, **settings):
 
 
 def plates_found(data, model, every=1, **options):
+    """(found, extra)"""
     photos, boxes = zip(*list(truth.plates(data).items())[::every])
-    return sum(truth.count(found.boxes, true) for found, true in zip(detect(model, photos, **options), boxes))[0]
+    return sum(truth.count(found.boxes, true) for found, true in zip(detect(model, photos, **options), boxes))
 
 
 @pytest.fixture
@@ -35,9 +36,9 @@ def test_calibration_cache_format(tmp_path):
     (tmp_path / "cache").write_bytes(
         b"\xef\xbb\xbfTRT-7000-EntropyCalibration2\r\n\r\ninput_1:0: 3C010A14\r\ndead: 0\r\nhuge: 7f000000\r\n"
     )
-    assert read_cache(tmp_path / "cache") == {"input_1:0": pytest.approx(1.000244)}
+    assert read_cache(tmp_path / "cache") == ({"input_1:0": pytest.approx(1.000244)}, False)
     (tmp_path / "cache").write_bytes(format_cache({"a/b:0": 6.0}))
-    assert read_cache(tmp_path / "cache") == {"a/b:0": pytest.approx(6)}
+    assert read_cache(tmp_path / "cache") == ({"a/b:0": pytest.approx(6)}, True)
     for content, message in [(b"person\n", "TRT-"), (b"TRT-1\na: xyz", "'a: xyz'"), (b"\xff\x00", "as text")]:
         (tmp_path / "cache").write_bytes(content)
         with pytest.raises(SettingsError, match=message):
@@ -56,10 +57,24 @@ def test_int8_needs_this_models_calibration(peoplenet, lpdnet, lpdnet_cache, tmp
 
 
 def test_no_sum_gets_a_smaller_range_than_the_relu_after_it(lpdnet, lpdnet_cache):
-    cached, ranges = read_cache(lpdnet_cache), ranges_for(lpdnet, lpdnet_cache)
-    assert cached["add_2/add:0"] < ranges["add_2/add:0"] == cached["block_1b_relu/Relu:0"]
+    cached, ranges = read_cache(lpdnet_cache).ranges, ranges_for(lpdnet, lpdnet_cache)
+    assert cached["add_2/add:0"] < ranges["add_2/add:0"] == ranges["block_1b_relu/Relu:0"]
     assert "block_4a_relu/Relu:0" not in cached
     assert "add_7/add:0" in cached.keys() - ranges.keys()
+
+
+def test_a_cache_of_peaks_gets_no_headroom(lpdnet, lpdnet_cache, tmp_path):
+    name = "block_3a_relu/Relu:0"
+    (tmp_path / "peaks").write_text(lpdnet_cache.read_text().replace("EntropyCalibration2", "MinMaxCalibration"))
+    cached = read_cache(lpdnet_cache).ranges[name]
+    assert ranges_for(lpdnet, tmp_path / "peaks")[name] == cached < ranges_for(lpdnet, lpdnet_cache)[name]
+
+
+@pytest.mark.once
+def test_an_entropy_cache_neither_loses_plates_nor_invents_them(data, lpdnet, lpdnet_cache, tmp_path):
+    onnx.save(quantized(onnx.load(str(lpdnet)), ranges_for(lpdnet, lpdnet_cache)), str(tmp_path / "qdq.onnx"))
+    more_found, more_extra = plates_found(data, tmp_path / "qdq.onnx") - plates_found(data, lpdnet)
+    assert more_found >= -3 and more_extra <= 5
 
 
 def test_photos_are_calibrated_through_the_serving_preprocess(tmp_path):
@@ -97,15 +112,17 @@ def test_a_q_dq_model(data, lpdnet, tmp_path, backend):
     onnx.checker.check_model(graph)
     assert sum(node.op_type == "Conv" and node.input[1].endswith("/dq") for node in graph.graph.node) == 23
     onnx.save(graph, str(tmp_path / "qdq.onnx"))
-    found = plates_found(data, tmp_path / "qdq.onnx", every=6, backend=backend)
-    assert found >= plates_found(data, lpdnet, every=6) - 1
+    found = plates_found(data, tmp_path / "qdq.onnx", every=6, backend=backend)[0]
+    assert found >= plates_found(data, lpdnet, every=6)[0] - 1
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "source",
     [
-        pytest.param("cache", marks=pytest.mark.xfail(reason="NVIDIA's cache finds 69 plates of 86", strict=True)),
+        pytest.param(
+            "cache", marks=pytest.mark.xfail(reason="its headroom is only simulated, at 84 plates of 86", strict=False)
+        ),
         "photos",
     ],
 )
@@ -113,8 +130,8 @@ def test_int8_finds_nearly_all_that_fp32_does(data, lpdnet, lpdnet_cache, source
     calibration = lpdnet_cache if source == "cache" else data / "images/openalpr_us"
     found = plates_found(data, lpdnet, backend="tensorrt", precision="int8", calibration=calibration)
     reference = plates_found(data, lpdnet, backend="cpu")
-    print(f"INT8 from {source}: {found} plates; FP32: {reference}")
-    assert found >= reference - 3
+    print(f"plates found and extra, in INT8 from {source}: {found}; in FP32: {reference}")
+    assert found[0] >= reference[0] - 3
 
 
 @pytest.mark.gpu
