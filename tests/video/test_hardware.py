@@ -64,6 +64,16 @@ def test_files_decode_exactly_as_in_software(tmp_path, decoder, options):
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_a_jetsons_converter_is_given_nothing_to_recolour(tmp_path, stand_in_elements, monkeypatch, codec):
+    # Like nvvidconv, this gives limited-range BT.601 whatever it takes.
+    converter = "videoconvert ! video/x-raw,colorimetry=bt601 ! identity"
+    monkeypatch.setattr("gridsight.media.video.jetson.CONVERTER", converter)
+    assert_same_as_software(write_clip(tmp_path / "clip.mp4", codec, matrix="bt709", full_range=True), "jetson")
+    with open_video("csi://0?size=1280x720") as video:
+        assert np.abs(color_of(next(video)) - (255, 0, 0)).max() <= 3
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_size_changes_in_mid_stream(tmp_path, decoder, codec):
     sizes = [(320, 240), (640, 360), (256, 192)]
     parts = [write_clip(tmp_path / f"{n}.ts", codec, size, 10, first=10 * n) for n, size in enumerate(sizes)]

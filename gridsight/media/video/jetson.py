@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from typing import Any, Iterator
 
+import av
 import numpy as np
+from av.bitstream import BitStreamFilterContext
 from av.packet import Packet
 
 from gridsight.core.errors import DeviceError, InputError
@@ -17,7 +20,7 @@ from gridsight.core.frame import Frame
 from gridsight.media.video import nvmm
 from gridsight.media.video.gstreamer import HOST_CAPS, Pipeline, gst, host_planes, size_of
 from gridsight.media.video.link import Link
-from gridsight.media.video.picture import Look, Picture, usual_matrix
+from gridsight.media.video.picture import Look, Picture, packet_of
 from gridsight.settings.source import Source
 
 log = logging.getLogger(__name__)
@@ -82,14 +85,14 @@ class JetsonDecoder(_Output):
         name = _PARSERS[codec]
         caps = f"video/x-{name},stream-format=byte-stream,alignment=au"
         super().__init__(f"appsrc name=in format=time caps={caps} ! {name}parse ! {DECODERS[codec]}")
-        # Colours are as the stream tags them: the converter only changes the layout, but may drop the tags.
-        self._look, self._live = look._replace(format="nv12"), live
+        self._codec, self._look, self._live = codec, look._replace(format="nv12"), live
         self._origin: int | None = None
 
     def decode(self, packet: Packet[Any], pts: int) -> Iterator[Picture]:
         if self._origin is None:
             self._origin = pts - _FIRST_TICK
-        self._pipeline.push(bytes(packet), max(0, pts - self._origin) * _TICK)
+        content = _tagged_as_bt601(bytes(packet), self._codec) if packet.is_keyframe else bytes(packet)
+        self._pipeline.push(content, max(0, pts - self._origin) * _TICK)
         deadline = time.monotonic() + _STALL_SECONDS
         wait = _LIVE_WAIT_SECONDS if self._live else 0
         while True:
@@ -137,10 +140,20 @@ class CsiCamera(_Output):
             if sample is not None:
                 link.heard = time.monotonic()
                 width, height = size_of(sample)
-                look = Look("nv12", width, height, usual_matrix(height), False, 0)
+                look = Look("nv12", width, height, "bt601", False, 0)  # at any size
                 yield Picture(None, look, partial(self._keep, sample))
             elif time.monotonic() > link.heard + link.settings.timeout:
                 raise InputError(link.silence())
+
+
+def _tagged_as_bt601(keyframe: bytes, codec: str) -> bytes:
+    """The converter recolours all other pictures to limited-range BT.601. So tagged, they keep the stream's values."""
+    with suppress(av.FFmpegError), av.open(io.BytesIO(), "w", format="null") as unused:
+        # PyAV 12 tells a filter its codec only through a stream.
+        stream: Any = unused.add_stream(codec)
+        retag = BitStreamFilterContext(f"{codec}_metadata=matrix_coefficients=6:video_full_range_flag=0", stream)
+        return b"".join(map(bytes, retag.filter(packet_of(keyframe))))
+    return keyframe  # damaged, which the decoder may still conceal
 
 
 def _check(deadline: float) -> None:
