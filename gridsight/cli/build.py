@@ -39,6 +39,11 @@ def build(
     photos = photos or model.settings.calibration
     report: Dict[str, Any] = {"model": model.path.name, "precision": real_precision(model)}
     report["engines"] = [_build(model, device, output) for device in model.settings.device]
+    if settings.cascade:
+        # The detector knows what the second model takes over from the first.
+        with Detector(settings, backend="tensorrt") as detector:
+            second = detector.model.description["cascade"]
+        report["cascade"] = {"model": second["file"], "precision": second["precision"], "devices": second["devices"]}
     if photos and photos.is_dir():
         report["agreement_with_fp32"] = _agreement(settings, photos_in(photos))
     show(report, as_json, flow=False)

@@ -13,6 +13,7 @@ from gridsight.core.errors import DeviceError, ModelError
 from gridsight.engines.trt import api
 from gridsight.engines.trt.backend import dla_cores
 from gridsight.gpu.device import open_gpu
+from tests.engines.test_commands import report_of
 from tests.engines.test_detector import BLANK, detect, red_tile
 from tests.stubs import TAO_NAMES, grids, write_model, write_one_box_model, write_red_model
 
@@ -66,6 +67,12 @@ def test_a_bad_cached_engine_is_rebuilt_once(tmp_path, engines, caplog):
 
     write_one_box_model(path, box=(50, 50, 300, 300))
     np.testing.assert_allclose(detect(path, backend="tensorrt").boxes, [(50, 50, 300, 300)], atol=0.2)
+
+
+def test_build_covers_a_cascade(tmp_path, engines):
+    first, second = write_one_box_model(tmp_path / "first.onnx"), write_red_model(tmp_path / "second.onnx")
+    assert report_of("build", "--model", first, "--cascade", second)["cascade"]["model"] == "second.onnx"
+    assert [engine.name.split("-")[0] for engine in engines()] == ["first", "second"]
 
 
 def test_two_processes_build_once(tmp_path, engines):
