@@ -14,7 +14,7 @@ _REBUILD = "rebuild it on this machine: pass the ONNX file as the model, and gri
 _CAUSES = {
     "version tag": "it was built by another version of TensorRT",
     "not compatible with this version": "it was built by another version of TensorRT",
-    "magic tag": "it is damaged, not an engine, or from a distant version of TensorRT",
+    "magic": "it is damaged, not an engine, or from a distant version of TensorRT",
     "plugin": "it needs a plugin library that is not loaded (see the setting 'plugins')",
     "incompatible device": "it was built for another kind of GPU",
     "size": "it is cut short or damaged",
@@ -36,6 +36,8 @@ class Engine:
         self.context = self.engine.create_execution_context()
         if self.context is None:
             raise DeviceError(f"no GPU memory is left to run {name} ({api.take_error()}); lower max_batch")
+        # Engines keep their layers' details for `layers`. Left to mark each run with them, they are slower to enqueue.
+        self.context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
         self._implicit_batch = api.has_implicit_batch(self.engine)
         self._shapes: Mapping[str, tuple[int, ...]] = {}
         self.tensors = [self._tensor(self.engine.get_tensor_name(i)) for i in range(self.engine.num_io_tensors)]
