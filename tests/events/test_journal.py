@@ -272,6 +272,15 @@ def test_a_snapshot_over_the_brokers_limit_holds_nothing_up(path, tmp_path):
     assert "snapshot_base64" in messages[0] and "snapshot_base64" not in messages[-1]
 
 
+def test_a_limit_that_the_broker_does_not_announce_can_be_guessed_from_the_error(path, tmp_path):
+    with Broker(tmp_path, settings="message_size_limit 1000") as broker:
+        receiver = {"url": broker.url, "attach_snapshot": True}
+        with store_at(path, receivers=[{"name": "0", **receiver}]) as store:
+            store.write([new(jpeg=bytes(3000))])
+        with journal_at(path, receiver) as journal:
+            assert "the event of 41" in wait_until(lambda: errors(journal)[0])
+
+
 def test_a_broker_that_acknowledges_nothing_is_named(path, tmp_path):
     with Broker(tmp_path, settings="max_qos 0") as broker, journal_at(path, {"url": broker.url}) as journal:
         put(journal)

@@ -241,7 +241,9 @@ def test_half_written_files_do_not_pile_up_and_a_live_writers_is_spared(steps):
     assert not failures and list(steps.folder.iterdir()) == [path] and len(set(path.read_bytes())) == 1
 
 
-@pytest.mark.parametrize("damage", [b"", bytes(300), b'{"version": 1, "cameras": [{"cam', b"\x9c\x01stale blocks"])
+@pytest.mark.parametrize(
+    "damage", [b"", bytes(300), b'{"version": 1, "cameras": [{"cam', b"\x9c\x01stale blocks"], ids=len
+)
 def test_a_damaged_camera_list_loses_no_camera_and_is_kept(tmp_path, damage):
     store = CameraStore(tmp_path / "cameras.json")
     for id in "ab":

@@ -45,8 +45,9 @@ class Mqtt:
     def send(self, event: dict[str, Any], payload: bytes) -> None:
         client, topic = self._connected(), topic_of(self._settings.topic, event)
         self._answer = None
-        client.publish(topic, self._fitting(topic, event, payload), qos=1)
-        self._await_answer(client, "the event")
+        payload = self._fitting(topic, event, payload)
+        client.publish(topic, payload, qos=1)
+        self._await_answer(client, f"the event of {len(payload)} bytes" if "snapshot_base64" in event else "the event")
 
     def idle(self) -> None:
         self._turn(self._connected(), 0)
@@ -115,18 +116,21 @@ class Mqtt:
         while self._answer is None:
             if time.monotonic() > deadline:
                 raise DeliveryError("no answer in time")
-            self._turn(client, 0.1)
+            self._turn(client, 0.1, f" before an answer to {subject}")
         if self._answer.is_failure:
             hint = "; set mqtt_version: 3.1.1" if self._answer == "Unsupported protocol version" else ""
             raise DeliveryError(f"the broker refuses {subject}: {self._answer}{hint}")
 
-    def _turn(self, client: Client, seconds: float) -> None:
+    def _turn(self, client: Client, seconds: float, when: str = "") -> None:
         """In place of `Client.loop`, whose `select` fails in a process with over 1024 descriptors."""
         connection = client.socket()
         if connection is None:
-            raise DeliveryError(f"the connection was closed{f': {self._farewell}' if self._farewell else ''}")
+            raise DeliveryError(f"the connection was closed{when}{f': {self._farewell}' if self._farewell else ''}")
         if not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
             poller = select.poll()
             poller.register(connection, select.POLLIN | (select.POLLOUT if client.want_write() else 0))
             poller.poll(1000 * seconds)
-        _ = client.loop_read() or client.loop_write() or client.loop_misc()
+        try:
+            _ = client.loop_read() or client.loop_write() or client.loop_misc()
+        except (ValueError, KeyError):  # paho 2.1, on a reason code that the standard does not allow there
+            raise DeliveryError(f"the broker broke the protocol{when}") from None
