@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 KSERVE_PREFIX = "/v2"
 DEEPSTACK_PREFIX = "/v1/vision/"
 PROBLEM_TYPE = "application/problem+json"
+_LONGEST_DETAIL = 2000
 _STATUSES = ((TooLargeError, 413), (InputError, 400), (SettingsError, 400), (BusyError, 503), (GridsightError, 500))
 
 
@@ -35,6 +36,8 @@ def problem(status: int, detail: str) -> dict[str, Any]:
 
 def error_reply(path: str, error: Exception) -> Response:
     status, detail, headers = _explain(error)
+    if len(detail) > _LONGEST_DETAIL:  # it quotes the client, between the cause and the remedy
+        detail = f"{detail[: _LONGEST_DETAIL // 2]} ... {detail[-_LONGEST_DETAIL // 2 :]}"
     detail = detail.encode(errors="replace").decode()
     if status == 503:
         headers = {"Retry-After": "1", **headers}

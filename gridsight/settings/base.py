@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from typing_extensions import Self
 
 from gridsight.core.errors import SettingsError
+
+_MOST_PROBLEMS = 10
 
 
 class Strict(BaseModel):
@@ -21,7 +24,7 @@ class Strict(BaseModel):
             if key not in cls.model_fields:
                 close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
                 hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown key '{key}' ({hint})")
+                raise ValueError(f"unknown key {_shown(str(key))} ({hint})")
         return values
 
     @classmethod
@@ -30,12 +33,25 @@ class Strict(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
+            errors = error.errors(include_url=False, include_context=False, include_input=False)
             problems = [
                 ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].replace("Value error, ", "")]))
-                for e in error.errors()
+                for e in errors[:_MOST_PROBLEMS]
             ]
+            if len(errors) > _MOST_PROBLEMS:
+                problems.append(f"and {len(errors) - _MOST_PROBLEMS} more")
             raise SettingsError(f"{origin}: {'; '.join(problems)}") from None
+        except RecursionError:
+            raise SettingsError(f"{origin}: a value is nested too deeply") from None
 
     def given(self) -> dict[str, Any]:
         """The keys that were set, as against left at their defaults."""
         return self.model_dump(exclude_unset=True)
+
+
+def _shown(key: str) -> str:
+    """In YAML, a missing space makes a value part of its key, and a comma makes a key of a password's end."""
+    if re.fullmatch(r"[\w.-]{0,64}", key):
+        return f"'{key}'"
+    before_value = re.match(r"[\w-]{1,64}[:=\s]", key)
+    return f"'{before_value[0]}...'" if before_value else "that is no name; put quotes round a value with a comma"

@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from gridsight.core.errors import SettingsError
 from gridsight.settings.camera import CameraSettings
 from gridsight.settings.cascade import with_cascades
 from gridsight.settings.model import ModelSettings
+from gridsight.settings.paths import anchored, is_file
 from gridsight.settings.service import ServiceSettings
+from gridsight.settings.yaml_file import MOST_BYTES, SettingsLoader, parse_yaml
 
 _ONLY_IN_THE_FILE = {"version", "deepstack_labels", "models", "cameras"}
 _OF_ONE_MODEL = {"model", "config", "prototxt", "labels", "calibration"}
@@ -46,36 +46,18 @@ def _apply(flags: ModelSettings, models: list[ModelSettings]) -> list[ModelSetti
     return [flags.over(model) for model in models]
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win silently."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def _read_file(path: Path) -> ServiceSettings:
     try:
-        # From a stream, PyYAML's messages give the line's number but not its text, which may hold a key.
         with path.open("rb") as file:
-            values = yaml.load(file, _UniqueKeyLoader)
+            values = parse_yaml(file.read(MOST_BYTES + 1), path, SettingsLoader)
     except OSError as error:
         raise SettingsError(f"cannot read the settings file {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     for key in values if isinstance(values, dict) else ():
         if key in ModelSettings.model_fields:
             raise SettingsError(f"{path}: '{key}' is a model's key; put it in an entry of the list 'models'")
     settings = ServiceSettings.parse({} if values is None else values, str(path))
     folder = path.absolute().parent
-    models = with_cascades([_anchored(model, folder) for model in settings.models])
+    models = with_cascades([_anchored_model(model, folder) for model in settings.models])
     cameras = [_anchored_camera(camera, folder) for camera in settings.cameras]
     return settings.model_copy(update={"models": models, "cameras": cameras})
 
@@ -83,21 +65,21 @@ def _read_file(path: Path) -> ServiceSettings:
 def _anchored_camera(camera: CameraSettings, folder: Path) -> CameraSettings:
     paths: dict[str, Any] = {}
     if camera.origin.kind == "file":
-        paths["source"] = str(folder / Path(camera.origin.path).expanduser())
+        paths["source"] = str(anchored(folder, camera.origin.path))
     if record := camera.outputs.record:
-        record = record.model_copy(update={"directory": folder / record.directory.expanduser()})
+        record = record.model_copy(update={"directory": anchored(folder, record.directory)})
         paths["outputs"] = camera.outputs.model_copy(update={"record": record})
     return camera.model_copy(update=paths)
 
 
-def _anchored(model: ModelSettings, folder: Path) -> ModelSettings:
+def _anchored_model(model: ModelSettings, folder: Path) -> ModelSettings:
     """With its paths taken from `folder`."""
-    paths: dict[str, Any] = {key: folder / value.expanduser() for key, value in model if isinstance(value, Path)}
+    paths: dict[str, Any] = {key: anchored(folder, value) for key, value in model if isinstance(value, Path)}
     if model.plugins:
-        paths["plugins"] = [folder / plugin.expanduser() for plugin in model.plugins]
+        paths["plugins"] = [anchored(folder, plugin) for plugin in model.plugins]
     # A bare word, such as peoplenet, is a model's name.
-    if model.model and ("/" in model.model or "." in model.model or (folder / model.model).is_file()):
-        paths["model"] = str(folder / Path(model.model).expanduser())
+    if model.model and ("/" in model.model or "." in model.model or is_file(folder / model.model)):
+        paths["model"] = str(anchored(folder, model.model))
     if model.cascade:
-        paths["cascade"] = _anchored(model.cascade, folder)
+        paths["cascade"] = _anchored_model(model.cascade, folder)
     return model.model_copy(update=paths)

@@ -26,6 +26,7 @@ Clustering = Literal[
     "none",
 ]
 _CONFIG_SUFFIXES = (".txt", ".yml", ".yaml", ".ini", ".cfg", ".conf")
+_LARGEST_NUMBER = 1e18
 
 
 class ClassRules(Strict):
@@ -51,6 +52,14 @@ class ClassRules(Strict):
     max_height: Optional[float] = Field(default=None, gt=0)
     roi_top: float = Field(default=0, ge=0)
     roi_bottom: float = Field(default=0, ge=0)
+
+    @field_validator("*")
+    @classmethod
+    def _fits_a_kernel(cls, value: Any) -> Any:
+        for number in value if isinstance(value, list) else [value]:
+            if isinstance(number, (int, float)) and abs(number) > _LARGEST_NUMBER:
+                raise ValueError(f"must be at most {_LARGEST_NUMBER:g} in size")
+        return value
 
 
 class TensorNames(Strict):
@@ -114,6 +123,13 @@ class ModelSettings(ClassRules):
     def _path_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
+    @field_validator("model", "prototxt", "labels", "calibration")
+    @classmethod
+    def _can_be_opened(cls, path: object) -> object:
+        if isinstance(path, (str, Path)) and "\0" in str(path):
+            raise ValueError("a file's name cannot hold a NUL character")
+        return path
+
     @field_validator("device", "redact", mode="before")
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
@@ -139,7 +155,7 @@ class ModelSettings(ClassRules):
     def _known_devices(cls, devices: list[str]) -> list[str]:
         devices = [device.strip().lower() for device in devices]
         for device in devices:
-            if not re.fullmatch(r"gpu\d*|dla\d+", device):
+            if not re.fullmatch(r"gpu[0-9]{0,4}|dla[0-9]{1,4}", device):
                 raise ValueError(f"'{device}' is not a device; use gpu, gpu1, dla0 or dla1")
         return devices
 
@@ -172,7 +188,7 @@ def class_id_of(key: int | str, labels: Sequence[str], origin: str = "classes") 
     names = [label.casefold() for label in labels]
     if isinstance(key, str) and key.casefold() in names:
         return names.index(key.casefold())
-    if str(key).isdecimal() and int(key) < len(labels):
+    if re.fullmatch(r"\d{1,9}", str(key)) and int(key) < len(labels):
         return int(key)
     known = ", ".join(f"{index} ({label})" for index, label in enumerate(labels))
     raise SettingsError(f"{origin}: the model has no class '{key}'; it has {known}")

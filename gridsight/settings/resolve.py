@@ -11,6 +11,7 @@ from gridsight.settings.configs import read_model_config
 from gridsight.settings.labels import read_labels
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.named import NAMED_MODELS, NamedModel
+from gridsight.settings.paths import exists, is_file
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def resolve(settings: ModelSettings, config: ModelSettings | None = None) -> Mod
 
 
 def _named_model(model: str | None) -> NamedModel | None:
-    if model is None or Path(model).is_file():
+    if model is None or is_file(model):
         return None
     if model.lower() not in NAMED_MODELS and model == Path(model).stem:
         raise ModelError(f"there is no model file or name '{model}'; the names are {_NAMES}")
@@ -76,11 +77,11 @@ def _over_config(user: ModelSettings, config: ModelSettings, path: Path, named: 
         config = _without(config, _OF_THE_MODEL_FILE)
     elif config.model is None:
         raise SettingsError(f"{path} names no model; pass --model with a file or a name ({_NAMES})")
-    elif not Path(config.model).exists():
+    elif not exists(config.model):
         _refuse_unreadable(Path(config.model))
         raise ModelError(f"{path} names the model {config.model}, which is not there; correct it, or pass --model")
 
-    if user.labels is None and isinstance(config.labels, Path) and not config.labels.exists():
+    if user.labels is None and isinstance(config.labels, Path) and not exists(config.labels):
         log.warning("%s names the labels %s, which are not there; pass --labels to name others", path, config.labels)
         config = _without(config, ["labels"])
     if user.backend == "cpu":
@@ -102,7 +103,7 @@ def _with_usable_precision(config: ModelSettings, user: ModelSettings, named: Na
     if "precision" in user.model_fields_set:
         return config if user.precision == "int8" else _without(config, ["calibration"])
     if config.precision == "int8":
-        if user.calibration or (named and named.calibration) or (config.calibration and config.calibration.exists()):
+        if user.calibration or (named and named.calibration) or (config.calibration and exists(config.calibration)):
             return config
         log.warning(
             "%s asks for INT8, but this model has no calibration file; any engine built for it is FP16, "

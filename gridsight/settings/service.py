@@ -38,13 +38,18 @@ class ServiceSettings(Strict):
     def _from_a_variable(cls, value: object) -> object:
         try:
             return json.loads(value) if isinstance(value, str) else value
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"must be a map, or JSON such as {{}} ({error})") from None
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod
     def _split_hosts(cls, value: object) -> object:
         return [host.strip() for host in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _digits_as_text(cls, key: object) -> object:
+        return str(key) if type(key) is int else key
 
     @field_validator("api_key")
     @classmethod

@@ -16,7 +16,9 @@ _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
 _HOST_THEN_PATH = re.compile(r"(?:^|@)(?:localhost|\[[\w:.]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?/")
 # Taken for a file's name, its password would be shown.
-_MISTYPED_URL = re.compile(r"\s*(rtsps?|https?)(:/|//)|[^/]*:.*@", re.IGNORECASE)
+_MISTYPED_URL = re.compile(r"\s*(rtsps?|https?)(:/|//)|([^/]*//)?[^/:]*:.*@", re.IGNORECASE)
+# Python keeps a file name's bytes that are not UTF-8 as the surrogates from dc80 to dcff.
+_NO_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
 _STRAY_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _DEVICE_OPTIONS = {"size": r"\d{2,5}x\d{2,5}", "fps": r"[1-9]\d{0,2}", "format": r"\w+"}
 
@@ -39,7 +41,7 @@ class Source:
     @classmethod
     def parse(cls, text: str) -> Source:
         """Its errors never quote `text`."""
-        if not text.strip() or len(text) > MAX_LENGTH or re.search(r"[\x00-\x1f\x7f\ud800-\udbff]", text.strip()):
+        if not text.strip() or len(text) > MAX_LENGTH or _NO_TEXT.search(text.strip()):
             raise InputError(f"a source is one line of 1 to {MAX_LENGTH} characters")
         match = re.fullmatch(r"([\w+.:,-]+?)://(.*)", text.strip())
         if not match:
@@ -49,7 +51,7 @@ class Source:
         scheme, rest = match[1].lower(), match[2]
         if scheme in _PORTS:
             return _network(scheme, rest)
-        if scheme == "file":
+        if scheme == "file" and "%00" not in rest:
             return cls("file", unquote(rest))
         if scheme == "v4l2":
             return _device("usb", rest)
@@ -79,7 +81,7 @@ class Source:
 
     def __repr__(self) -> str:
         if not self.is_network:
-            return f"csi://{self.path}" if self.kind == "csi" else self.path
+            return f"csi://{self.path}" if self.kind == "csi" else self.path.encode(errors="replace").decode()
         login = "***@" if self.user or self.password else ""
         path = _SECRET_PARAMETER.sub(r"\1***", self.path)
         return f"{self.scheme}://{login}{self.authority}{path}"
@@ -88,9 +90,9 @@ class Source:
 def _network(scheme: str, rest: str) -> Source:
     # People paste passwords as they are, so the login runs to the last @.
     login, _, location = rest.rpartition("@")
-    if "/" in login.partition(":")[0]:
+    if "/" in login and ":" not in login:
         login, location = "", rest
-    elif _HOST_THEN_PATH.search(login):
+    elif "/" in login.partition(":")[0] or _HOST_THEN_PATH.search(login):
         raise InputError("it is unclear where the URL's password ends; write @ as %40 in the password and the path")
     user, _, password = (part if _STRAY_PERCENT.search(part) else unquote(part) for part in login.partition(":"))
     try:

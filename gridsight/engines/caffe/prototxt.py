@@ -38,7 +38,10 @@ class Prototxt:
             raise ModelError(f"{path} is over {_MAX_BYTES >> 20} MB, too large for a prototxt")
         self._text = path.read_text("utf-8-sig", errors="replace")
         # Before 2015, layers were `layers`, and their types enums such as INNER_PRODUCT.
-        self._old_types = ("NONE", *sorted(set(re.findall(r"\btype\s*:\s*([A-Z]\w*)", self._text)) - {"NONE"}))
+        self._old_types = (
+            "NONE",
+            *sorted(set(re.findall(r"\btype\s*:\s*([A-Z]\w*)", self._text, re.ASCII)) - {"NONE"}),
+        )
         try:
             self._net = net = self._parse(BLOCKS)
         except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -80,7 +83,7 @@ class Prototxt:
         Protobuf skips unknown fields everywhere or nowhere. So every other name in the text becomes a field of the
         known blocks, and one that takes no value.
         """
-        names = sorted(set(re.findall(r"\b([A-Za-z]\w*)\s*[:{]", re.sub(r'"[^"\n]*"|#.*', "", self._text))))
+        names = sorted(set(re.findall(r"\b([A-Za-z]\w*)\s*[:{]", re.sub(r'"[^"\n]*"|#.*', "", self._text), re.ASCII)))
         if len(names) > _MAX_NAMES:
             raise ModelError(f"{self.path} has over {_MAX_NAMES} different field names, too many for a prototxt")
         try:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import List, Optional, Tuple, Union
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from gridsight.core.errors import InputError
 from gridsight.media.datasets.dataset import Dataset, LabelledBox, LabelledPhoto, read_text
+from gridsight.settings.paths import is_file
 
 Id = Union[int, str]
 
@@ -33,9 +34,10 @@ class _Annotation(BaseModel):
 
 
 class _File(BaseModel):
-    images: List[_Image]
-    categories: List[_Category]
-    annotations: List[_Annotation]
+    # An error for each of a million boxes would take gigabytes.
+    images: List[_Image] = Field(fail_fast=True)
+    categories: List[_Category] = Field(fail_fast=True)
+    annotations: List[_Annotation] = Field(fail_fast=True)
 
 
 def find_coco_files(folder: Path) -> list[Path]:
@@ -54,6 +56,8 @@ def read_coco(path: Path, photo_folder: Path | None) -> Dataset:
     boxes: dict[str, list[LabelledBox]] = {str(image.id): [] for image in file.images}
     if len(names) < len(file.categories) or len(boxes) < len(file.images):
         raise InputError(f"{path}: two images, or two categories, have the same id")
+    if any("\0" in image.file_name for image in file.images):
+        raise InputError(f"{path}: an image's file_name holds a NUL character")
     for index, annotation in enumerate(file.annotations):
         image_id, category_id, (x, y, width, height) = annotation.image_id, annotation.category_id, annotation.bbox
         if str(image_id) not in boxes or str(category_id) not in names:
@@ -79,6 +83,6 @@ def _find_photos(path: Path, files: list[str]) -> Path:
     here = path.absolute().parent
     for root in (here, here.parent):
         for folder in (root / "images" / split, root / split, root / "images", root / "data", root):
-            if not files or any((folder / name).is_file() for name in files):
+            if not files or any(is_file(folder / name) for name in files):
                 return folder
     raise InputError(f"the photos of {path}, such as {files[0]}, are not near it; pass their folder as --images")

@@ -13,7 +13,7 @@ from gridsight.media.photos import PHOTO_SUFFIXES
 
 log = logging.getLogger(__name__)
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_kitti(folder: Path, photo_folder: Path | None) -> Dataset:

@@ -50,7 +50,7 @@ def _read(path: Path) -> str:
     # NVIDIA's parsers never decode comments, so working files have them in any encoding.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         text = file.read(_MAX_BYTES + 1)
-    return text if len(text) <= _MAX_BYTES else ""
+    return text if len(text) <= _MAX_BYTES and "\0" not in text else ""
 
 
 def _reader(text: str) -> Reader | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gridsight.settings.model import ClassRules
+from gridsight.settings.paths import is_file
 
 # Every NVIDIA runtime assumes these.
 BOX_CODING = {"box_coding": "detectnet_v2", "box_scale": 35.0, "box_offset": 0.5}
@@ -34,7 +35,7 @@ def with_exceptions(shared: dict[str, Any], classes: dict[Any, dict[str, Any]]) 
 
 def just_above(limit: float) -> float:
     """`threshold` keeps a confidence that equals it; this one does not keep `limit`."""
-    return float(str(np.nextafter(np.float32(limit), np.float32(np.inf)))) if limit else 0.0
+    return float(str(np.nextafter(np.float32(limit), np.float32(np.inf)))) if 0 < limit <= 1 else limit
 
 
 def beside(config: Path, name: str) -> Path | None:
@@ -48,7 +49,7 @@ def choose_model(
     usable = [path for path in (onnx, caffe, engine) if path]
     # With nothing there, name the file whose absence or format explains most.
     named = [path for path in (onnx, caffe, closed, engine) if path]
-    model = next((path for path in usable if path.is_file()), named[0] if named else None)
+    model = next((path for path in usable if is_file(path)), named[0] if named else None)
     if model is None:
         return {}
     return {"model": model, "prototxt": prototxt} if model == caffe and prototxt else {"model": model}

@@ -2,44 +2,55 @@
 
 from __future__ import annotations
 
-import configparser
 import math
+import re
 from pathlib import Path
 from typing import Dict, Mapping, NoReturn, TypeVar
 
 import yaml
 
 from gridsight.core.errors import SettingsError
+from gridsight.settings import yaml_file
 
 T = TypeVar("T")
 Groups = Dict[str, Dict[str, str]]
+_MOST_ENTRIES = 5000
 
 
 def parse_ini(text: str, path: Path) -> Groups:
-    """A GLib key file: no continued lines, no comments after a value, and the last of a repeated key wins."""
-    parser = configparser.RawConfigParser(delimiters="=", comment_prefixes="#", strict=False, default_section="")
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
-    try:
-        parser.read_file((line.strip() for line in text.split("\n")), path.name)
-    except configparser.Error as error:
-        raise SettingsError(f"{path}: a line must be a [group], key=value or a # comment. {error}") from None
+    """A GLib key file: no continued lines, no comments after a value, and the last of a repeated key wins.
+
+    configparser takes minutes over a long run of spaces or of wrong lines, and quotes them, a model's key included.
+    """
     groups: Groups = {}
-    for name in parser.sections():
-        groups.setdefault(name.strip(), {}).update(parser[name])
-    return groups
+    group = None
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        key, equals, value = line.partition("=")
+        if not line or line.startswith("#"):
+            continue
+        if heading := re.match(r"\[(.+)\]", line):
+            group = groups.setdefault(heading[1].strip(), {})
+        elif key and equals and group is not None:
+            group[key.strip()] = value.strip()
+        else:
+            raise SettingsError(f"{path}: line {number} must be a [group], a key=value below one, or a # comment")
+    return _bounded(groups, path)
 
 
 def parse_yaml(text: str, path: Path) -> Groups:
-    try:
-        document = yaml.load(text, yaml.BaseLoader)  # leaves every value as text
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SettingsError(f"{path} is not valid YAML: {error}") from None
+    document = yaml_file.parse_yaml(text.encode(errors="surrogateescape"), path, yaml.BaseLoader)  # all values are text
     if not isinstance(document, dict):
         raise SettingsError(f"{path} must hold groups such as 'property:', each with its keys indented below it")
     for name, group in document.items():
         if group and not (isinstance(group, dict) and all(isinstance(value, str) for value in group.values())):
             raise SettingsError(f"{path}: '{name}' must be a group of plain values, with lists written as 1;2;3")
-    return {name: group or {} for name, group in document.items()}
+    return _bounded({name: group or {} for name, group in document.items()}, path)
+
+
+def _bounded(groups: Groups, path: Path) -> Groups:
+    if sum(1 + len(group) for group in groups.values()) > _MOST_ENTRIES:
+        raise SettingsError(f"{path} has over {_MOST_ENTRIES} groups and keys, too many for an nvinfer config")
+    return groups
 
 
 class Group:

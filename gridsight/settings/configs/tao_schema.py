@@ -77,8 +77,9 @@ _SPEC = {
 def parse_spec(text: str, path: Path, skip_unknown: bool = False) -> Any:
     try:
         return text_format.Merge(text, _spec_class()(), allow_unknown_field=skip_unknown)
-    except (text_format.ParseError, ValueError, RecursionError) as error:
-        raise SettingsError(f"{path} is not a valid TAO DetectNet_v2 spec: {error}") from None
+    # protobuf raises SystemError for an enum's word that is not UTF-8.
+    except (text_format.ParseError, ValueError, RecursionError, SystemError) as error:
+        raise SettingsError(f"{path} is not a valid TAO DetectNet_v2 spec: {str(error)[:500]}") from None
 
 
 @lru_cache(maxsize=None)
