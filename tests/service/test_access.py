@@ -1,16 +1,21 @@
+import http.client
 import re
 import time
+from contextlib import closing
 
+import fastapi.routing
 import httpx
 import pytest
 from starlette.exceptions import HTTPException
 
 from gridsight.core.files import state_dir
 from gridsight.service.access import SESSION_SECONDS, Access
+from gridsight.service.app import make_app
 from gridsight.settings.service import ServiceSettings
 from tests.server import serve
 from tests.service.conftest import detail, photo
 
+PHOTO = photo()
 KEY = {"Authorization": "Bearer open-sesame"}
 
 
@@ -49,14 +54,28 @@ def test_everything_but_probes_and_docs_needs_the_key(locked):
     assert locked.http.post("/v1/detect", content=photo(), headers=KEY).status_code == 200
 
 
-def test_no_documented_route_answers_without_the_key(locked):
+def test_no_route_answers_without_the_key(locked):
+    """Routes come from the app, so that those that /docs leaves out count too."""
+    # Newer releases of FastAPI nest their routers.
+    routes = list(getattr(fastapi.routing, "iter_route_contexts", iter)(make_app(None).routes))
     answered = {
         path
-        for path, operations in locked.http.get("/openapi.json").json()["paths"].items()
-        for method in operations
-        if locked.http.request(method, re.sub("{.*?}", "box", path), files={"image": photo()}).status_code != 401
+        for path in {route.path for route in routes}
+        for method in ("GET", "HEAD", "POST", "PUT", "DELETE")
+        if locked.http.request(method, re.sub("{.*?}", "box", path), files={"image": PHOTO}).status_code
+        not in (401, 405)
     }
-    assert answered == {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+    page = {path for path in answered if re.fullmatch(r"/|/web/[a-z]+\.(js|css|svg)", path)}
+    assert answered - page == {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
+    assert "/v2/models/{name}/versions/{version}/infer" in {route.path for route in routes}
+
+
+@pytest.mark.parametrize("start", ["/v1/vision/..", "/v1/vision/%2e%2e", "/web/..", "/healthz/..", "/", "/docs/..%2f"])
+def test_no_path_leads_from_an_open_route_to_another_or_to_a_file(locked, start):
+    for end in ("/models", "/v1/models", "/../v1/models", "/__init__.py", "/../../pyproject.toml"):
+        with closing(http.client.HTTPConnection("127.0.0.1", locked.port)) as connection:
+            connection.request("GET", start + end)  # httpx would resolve the dots
+            assert connection.getresponse().status in (401, 404)
 
 
 def test_cameras_can_be_closed_to_edits(locked):

@@ -1,4 +1,7 @@
-"""Photos whose few pixels come with as much as possible of something else. Each maker takes a size in bytes."""
+"""Photos whose few pixels come with as much as possible of something else.
+
+By name: "accepted" or words of the refusal, and a maker that takes a size in bytes.
+"""
 
 import struct
 import zlib
@@ -101,47 +104,75 @@ _FRAME = _riff(b"ANMF", bytes(6) + b"\x3f\0\0" * 2 + bytes(4) + WEBP[12:])
 _EXIF_FLAG, _ANIMATION_FLAG = 8, 2
 
 BOMBS = {
-    "png-empty-chunks-first": lambda n: _png_with(_repeated(_chunk(b"prIv"), n), _AFTER_PNG_HEADER),
-    "png-empty-chunks-last": lambda n: _png_with(_repeated(_chunk(b"prIv"), n), _PNG_END),
-    "png-empty-data": lambda n: _png_with(_repeated(_chunk(b"IDAT"), n), _AFTER_PNG_HEADER),
-    "png-packed-text": lambda n: _png_with(_repeated(_text(10**6), n), _PNG_END),
-    "png-packed-profiles-first": lambda n: _png_with(_repeated(_profile(10**6), n), _AFTER_PNG_HEADER),
-    "png-packed-profiles-last": lambda n: _png_with(_repeated(_profile(10**6), n), _PNG_END),
-    "png-exif-shared-values": lambda n: _png_with(_chunk(b"eXIf", _exif_of_shared_values(n)), _PNG_END),
-    "png-exif-long-tag": lambda n: _png_with(_chunk(b"eXIf", _exif_of_one_long_tag(n)), _PNG_END),
-    "png-exif-prefixes": lambda n: _png_with(_chunk(b"eXIf", _repeated(b"Exif\0\0", n)), _PNG_END),
-    "png-long-numbers": lambda n: _png_with(_chunk(b"cHRM", _repeated(b"\1\2\3\4", n)), _PNG_END),
-    "jpeg-comments-first": lambda n: _jpeg_with(_repeated(_segment(b"\xfe"), n)),
-    "jpeg-comments-last": lambda n: _jpeg_with(_repeated(_segment(b"\xfe"), n), -2),
-    "jpeg-tables": lambda n: _jpeg_with(_repeated(_segment(b"\xdb", bytes([0, *[1] * 64]) * 1000), n)),
-    "jpeg-profiles": lambda n: _jpeg_with(_repeated(_segment(b"\xe2", b"ICC_PROFILE\0" + bytes(65_000)), n)),
-    "jpeg-exif-last": lambda n: _jpeg_with(_repeated(_segment(b"\xe1"), n), -2),
-    "jpeg-exif-shared-values": lambda n: _jpeg_with_exif(_exif_of_shared_values(n)),
-    "jpeg-short-exif-shared-values": lambda n: _jpeg_with_exif(_exif_of_shared_values(120_000)),
-    "jpeg-exif-long-tag": lambda n: _jpeg_with_exif(_exif_of_one_long_tag(n)),
-    "jpeg-index-of-shared-values": lambda n: _jpeg_with(
-        _segment(b"\xe2", b"MPF\0" + _directory([(tag, _RATIONAL, 4000, 8) for tag in range(2000)], b"\1" * 32_000))
+    "png-empty-chunks-first": ("100,000 chunks", lambda n: _png_with(_repeated(_chunk(b"prIv"), n), _AFTER_PNG_HEADER)),
+    "png-empty-chunks-last": ("100,000 chunks", lambda n: _png_with(_repeated(_chunk(b"prIv"), n), _PNG_END)),
+    "png-empty-data": ("100,000 chunks", lambda n: _png_with(_repeated(_chunk(b"IDAT"), n), _AFTER_PNG_HEADER)),
+    "png-packed-text": ("accepted", lambda n: _png_with(_repeated(_text(10**6), n), _PNG_END)),
+    "png-packed-profiles-first": ("accepted", lambda n: _png_with(_repeated(_profile(10**6), n), _AFTER_PNG_HEADER)),
+    "png-packed-profiles-last": ("accepted", lambda n: _png_with(_repeated(_profile(10**6), n), _PNG_END)),
+    "png-exif-shared-values": ("accepted", lambda n: _png_with(_chunk(b"eXIf", _exif_of_shared_values(n)), _PNG_END)),
+    "png-exif-long-tag": ("accepted", lambda n: _png_with(_chunk(b"eXIf", _exif_of_one_long_tag(n)), _PNG_END)),
+    "png-exif-prefixes": ("accepted", lambda n: _png_with(_chunk(b"eXIf", _repeated(b"Exif\0\0", n)), _PNG_END)),
+    "png-long-numbers": ("accepted", lambda n: _png_with(_chunk(b"cHRM", _repeated(b"\1\2\3\4", n)), _PNG_END)),
+    "jpeg-comments-first": ("4,096 segments", lambda n: _jpeg_with(_repeated(_segment(b"\xfe"), n))),
+    "jpeg-comments-last": ("4,096 segments", lambda n: _jpeg_with(_repeated(_segment(b"\xfe"), n), -2)),
+    "jpeg-tables": (
+        "bytes of tables",
+        lambda n: _jpeg_with(_repeated(_segment(b"\xdb", bytes([0, *[1] * 64]) * 1000), n)),
     ),
-    "webp-empty-chunks": lambda n: _webp_with(WEBP[12:] + _repeated(_riff(b"priv"), n)),
-    "webp-frames": lambda n: _webp_with(_riff(b"ANIM", bytes(6)) + _repeated(_FRAME, n), _ANIMATION_FLAG),
-    "webp-exif-shared-values": lambda n: _webp_with(WEBP[12:] + _riff(b"EXIF", _exif_of_shared_values(n)), _EXIF_FLAG),
-    "tiff-shared-values": lambda n: _tiff(bytes(n), *_shared_values(n)),
-    "tiff-long-tag": lambda n: _tiff(b"\1" * n, (282, _RATIONAL, n // 8, 8)),
-    "tiff-long-palette": lambda n: _tiff(b"\1" * n, (262, _LONG, 1, 3), (320, _SHORT, n // 2, 8)),
-    "tiff-exif-long-tag": lambda n: _tiff(_exif_of_one_long_tag(n)[8:], (34665, _LONG, 1, n - 64 + 8)),
-    "tiff-exif-shared-values": lambda n: _tiff(_exif_of_shared_values(n)[8:], (34665, _LONG, 1, n - 30_000 + 8)),
-    "tiff-strips": lambda n: _tiff(struct.pack("<I", 8) * (n // 4), (273, _LONG, n // 4, 8), (278, _LONG, 1, 1)),
-    "tiff-tiny-tiles": lambda n: _tiles(n, 4000, 1),
-    "tiff-huge-tile": lambda n: _tiff(
-        zlib.compress(bytes(10**7)),
-        *[(tag, _LONG, 1, value) for tag, value in {322: 40_000, 323: 40_000, 324: 8, 325: 9000}.items()],
-        compression=8,
+    "jpeg-profiles": (
+        "accepted",
+        lambda n: _jpeg_with(_repeated(_segment(b"\xe2", b"ICC_PROFILE\0" + bytes(65_000)), n)),
     ),
-    "tiff-overlapping-strips": lambda n: _tiff(
-        struct.pack("<I", 8) * (n // 4), (273, _LONG, 90_000, 8), (278, _LONG, 1, 1999), side=2000
+    "jpeg-exif-last": ("4,096 segments", lambda n: _jpeg_with(_repeated(_segment(b"\xe1"), n), -2)),
+    "jpeg-exif-shared-values": ("accepted", lambda n: _jpeg_with_exif(_exif_of_shared_values(n))),
+    "jpeg-short-exif-shared-values": ("accepted", lambda n: _jpeg_with_exif(_exif_of_shared_values(120_000))),
+    "jpeg-exif-long-tag": ("accepted", lambda n: _jpeg_with_exif(_exif_of_one_long_tag(n))),
+    "jpeg-index-of-shared-values": (
+        "accepted",
+        lambda n: _jpeg_with(
+            _segment(b"\xe2", b"MPF\0" + _directory([(tag, _RATIONAL, 4000, 8) for tag in range(2000)], b"\1" * 32_000))
+        ),
     ),
-    "tiff-shared-strips": _shared_strips,
-    "bmp-empty-runs": lambda n: bmp_of_runs(_repeated(b"\0\0", n)),
-    "bmp-short-runs": lambda n: bmp_of_runs(_repeated(b"\1\1", n), side=2000),
-    "bmp-empty-rows": lambda n: bmp_of_runs(b"\1\1\0\0" * 5000, side=5000),
+    "webp-empty-chunks": ("100,000 chunks", lambda n: _webp_with(WEBP[12:] + _repeated(_riff(b"priv"), n))),
+    "webp-frames": (
+        "100,000 chunks",
+        lambda n: _webp_with(_riff(b"ANIM", bytes(6)) + _repeated(_FRAME, n), _ANIMATION_FLAG),
+    ),
+    "webp-exif-shared-values": (
+        "accepted",
+        lambda n: _webp_with(WEBP[12:] + _riff(b"EXIF", _exif_of_shared_values(n)), _EXIF_FLAG),
+    ),
+    "tiff-shared-values": ("accepted", lambda n: _tiff(bytes(n), *_shared_values(n))),
+    "tiff-long-tag": ("accepted", lambda n: _tiff(b"\1" * n, (282, _RATIONAL, n // 8, 8))),
+    "tiff-long-palette": (
+        "values in one tag",
+        lambda n: _tiff(b"\1" * n, (262, _LONG, 1, 3), (320, _SHORT, n // 2, 8)),
+    ),
+    "tiff-exif-long-tag": ("accepted", lambda n: _tiff(_exif_of_one_long_tag(n)[8:], (34665, _LONG, 1, n - 64 + 8))),
+    "tiff-exif-shared-values": (
+        "accepted",
+        lambda n: _tiff(_exif_of_shared_values(n)[8:], (34665, _LONG, 1, n - 30_000 + 8)),
+    ),
+    "tiff-strips": (
+        "100,000 strips",
+        lambda n: _tiff(struct.pack("<I", 8) * (n // 4), (273, _LONG, n // 4, 8), (278, _LONG, 1, 1)),
+    ),
+    "tiff-tiny-tiles": ("100,000 strips", lambda n: _tiles(n, 4000, 1)),
+    "tiff-huge-tile": (
+        "far larger",
+        lambda n: _tiff(
+            zlib.compress(bytes(10**7)),
+            *[(tag, _LONG, 1, value) for tag, value in {322: 40_000, 323: 40_000, 324: 8, 325: 9000}.items()],
+            compression=8,
+        ),
+    ),
+    "tiff-overlapping-strips": (
+        "far larger",
+        lambda n: _tiff(struct.pack("<I", 8) * (n // 4), (273, _LONG, 90_000, 8), (278, _LONG, 1, 1999), side=2000),
+    ),
+    "tiff-shared-strips": ("do not fit", _shared_strips),
+    "bmp-empty-runs": ("accepted", lambda n: bmp_of_runs(_repeated(b"\0\0", n))),
+    "bmp-short-runs": ("accepted", lambda n: bmp_of_runs(_repeated(b"\1\1", n), side=2000)),
+    "bmp-empty-rows": ("accepted", lambda n: bmp_of_runs(b"\1\1\0\0" * 5000, side=5000)),
 }
