@@ -32,17 +32,20 @@ class RtspServer:
     `settings` are further keys of MediaMTX's own.
     """
 
-    def __init__(self, folder, login=None, **settings):
-        self.port = free_port()
+    def __init__(self, folder, login=None, host="127.0.0.1", udp=False, **settings):
+        self.host, self.port = host, free_port()
         self._folder = Path(folder)
         self._process = None
         self._publishers = []
         reader = {"user": login[0], "pass": login[1]} if login else {"user": "any"}
+        rtp_port = free_port() // 2 * 2
         self._settings = {
             "logLevel": "warn",
             **dict.fromkeys(["rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "playback"], False),
-            "rtspAddress": f"127.0.0.1:{self.port}",
-            "rtspTransports": ["tcp"],
+            "rtspAddress": f"{host}:{self.port}",
+            "rtspTransports": ["tcp", "udp"] if udp else ["tcp"],
+            "rtpAddress": f"{host}:{rtp_port}",
+            "rtcpAddress": f"{host}:{rtp_port + 1}",
             "writeQueueSize": 4096,
             "authInternalUsers": [
                 {"user": "any", "permissions": [{"action": "publish"}]},
@@ -53,7 +56,7 @@ class RtspServer:
         }
 
     def url(self, name="camera", login=""):
-        return f"rtsp://{login}{'@' if login else ''}127.0.0.1:{self.port}/{name}"
+        return f"rtsp://{login}{'@' if login else ''}{self.host}:{self.port}/{name}"
 
     def start(self):
         """Also after `stop`: on the same port, and the publishers come back by themselves."""
@@ -66,7 +69,7 @@ class RtspServer:
         def listening():
             assert self._process.poll() is None, log.read_text()
             with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+                return probe.connect_ex((self.host, self.port)) == 0
 
         wait_until(listening)
         return self

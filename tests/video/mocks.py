@@ -1,6 +1,7 @@
 """Cameras that misbehave, on loopback."""
 
 import hashlib
+import itertools
 import re
 import socketserver
 import struct
@@ -21,7 +22,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def mock(answer):
+def mock(answer, host="127.0.0.1"):
     """Calls `answer(request's head, write)` for each HTTP or RTSP request. The server has `port` and `requests`."""
 
     class Handler(socketserver.StreamRequestHandler):
@@ -39,7 +40,7 @@ def mock(answer):
                 lines.append(line.decode())
             return "\n".join(lines)
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
+    with _Server((host, 0), Handler) as server:
         server.port, server.requests = server.server_address[1], []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
@@ -90,7 +91,7 @@ class StrictCamera:
 
     def __init__(self, clip, login, challenges, base=None, control="track1", hosts=("localhost",), early=b""):
         self.refused = []
-        self._units = [unit.rstrip(b"\0") for unit in clip.read_bytes().split(b"\0\0\x01")[1:]]
+        self._units = _units(clip)
         self._login, self._challenges, self._hosts = login, challenges, hosts
         self._base, self._control, self._early = base, control, early
 
@@ -115,7 +116,7 @@ class StrictCamera:
             # So short a session makes the client send keep-alives at once.
             answer("200 OK", "Session: 1;timeout=1", "Transport: RTP/AVP/TCP;unicast;interleaved=0-1")
             if method == "PLAY":
-                threading.Thread(target=self._play, args=(write,), daemon=True).start()
+                threading.Thread(target=_send_units, args=(write, self._units, 1 / 60), daemon=True).start()
 
     def _is_signed(self, method, url, head):
         def md5(*parts):
@@ -128,9 +129,29 @@ class StrictCamera:
         protection = [fields[name] for name in ("nc", "cnonce", "qop") if "qop" in fields]
         return (fields.get("uri"), fields.get("response")) == (url, md5(secret, "1=", *protection, md5(method, url)))
 
-    def _play(self, write):
-        with suppress(OSError, ValueError):
-            for number, unit in enumerate(self._units):
-                packet = struct.pack(">BBHII", 0x80, 96, number, 3000 * number, 1) + unit
-                write(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
-                time.sleep(1 / 60)
+
+class SwitchingCamera:
+    """An `answer` that plays `clip`, raw H.264 or H.265. When that is replaced, sessions go on in the new codec."""
+
+    def __init__(self, clip):
+        self.clip = clip
+
+    def __call__(self, head, write):
+        codec = {".h264": "H264", ".hevc": "H265"}[self.clip.suffix]
+        sdp = f"v=0\r\ns=-\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 {codec}/90000\r\na=control:0\r\n"
+        headers = re.search(r"CSeq: \d+", head)[0], "Session: 1", "Transport: RTP/AVP/TCP;unicast;interleaved=0-1"
+        reply("200 OK", *headers, body=sdp * head.startswith("DESCRIBE"), protocol="RTSP/1.0")(head, write)
+        if head.startswith("PLAY"):
+            _send_units(write, (unit for _ in itertools.count() for unit in _units(self.clip)), 1 / 20)
+
+
+def _units(clip):
+    return [unit.rstrip(b"\0") for unit in clip.read_bytes().split(b"\0\0\x01")[1:]]
+
+
+def _send_units(write, units, interval):
+    with suppress(OSError, ValueError):
+        for number, unit in enumerate(units):
+            packet = struct.pack(">BBHII", 0x80, 96, number, 3000 * number, 1) + unit
+            write(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
+            time.sleep(interval)

@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 from gridsight import Detector
-from gridsight.media.video import feed, software
+from gridsight.media.video import feed, reader, software
 from gridsight.pipeline.camera import Camera
 from gridsight.settings.camera import CameraSettings
 from tests.server import wait_until
 from tests.video.clips import number_of, write_clip
-from tests.video.mocks import mock, rtsp_without_video
+from tests.video.mocks import SwitchingCamera, mock, rtsp_without_video
 
 SOAK = os.environ.get("GRIDSIGHT_SOAK") == "1"
 
@@ -78,6 +78,26 @@ def test_an_outage_and_a_freeze_are_shown_and_survived(start_server, clip, watch
         assert noticed < 10
         assert camera.status()["error"] is None
     assert other.status()["retries"] == 0
+
+
+def test_an_attempt_that_timed_out_is_its_own_pause(watch, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(feed, "LAST_RETRY_SECONDS", 0.4)
+    with mock(rtsp_without_video) as hung:
+        camera = watch(f"rtsp://127.0.0.1:{hung.port}/", timeout=0.5)
+        monkeypatch.setattr(camera._feed._stopped, "wait", pauses.append)
+        wait_until(lambda: len(pauses) >= 2)
+    assert max(pauses) <= feed.FIRST_RETRY_SECONDS
+
+
+def test_a_codec_that_changes_within_a_session_brings_a_new_one(tmp_path, watch, monkeypatch):
+    monkeypatch.setattr(reader, "_BROKEN_SECONDS", 0.3)
+    switching = SwitchingCamera(write_clip(tmp_path / "a.h264", count=5))
+    with mock(switching) as mocked:
+        camera = watch(f"rtsp://127.0.0.1:{mocked.port}/", timeout=600)
+        wait_for_frames(camera)
+        switching.clip = write_clip(tmp_path / "a.hevc", "libx265", (160, 120), count=5)
+        wait_until(lambda: camera.status()["width"] == 160, what=camera.status)
 
 
 def test_a_blocked_read_ends_with_its_camera(server, clip, watch):

@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 import traceback
+from contextlib import closing
 from itertools import islice
 from urllib.parse import quote
 
@@ -16,6 +17,8 @@ import pytest
 
 from gridsight import open_video
 from gridsight.core.errors import InputError
+from gridsight.media.video.reader import Reader
+from gridsight.settings.camera import VideoSettings
 from tests.rtsp import free_port
 from tests.server import wait_until
 from tests.video.clips import COLOR, color_of, number_of, write_clip
@@ -55,11 +58,20 @@ def test_rtsp_codecs(tmp_path, server, name, options):
 
 
 def test_udp(start_server, clip):
-    port = free_port() // 2 * 2
-    server = start_server(
-        rtspTransports=["tcp", "udp"], rtpAddress=f"127.0.0.1:{port}", rtcpAddress=f"127.0.0.1:{port + 1}"
-    )
+    server = start_server(udp=True)
     assert_plays(server.publish(clip).url, transport="udp")
+
+
+def test_silence_over_udp_is_named_and_waited_for_once(start_server, clip):
+    publisher = start_server(udp=True).publish(clip)
+    with closing(Reader(VideoSettings(source=publisher.url, transport="udp", timeout=2))) as reader:
+        reader.open()
+        times = []
+        with pytest.raises(InputError, match="no video for 2 s"):
+            for frame in reader.frames():
+                publisher.paused = True
+                times.append(frame.time)
+    assert times and times[-1] - times[0] < 2
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from io import BytesIO
 from itertools import chain
@@ -48,7 +48,9 @@ def demux(source: Source, link: Link, cleanup: ExitStack) -> Demuxed:
     elif source.kind == "rtsp" and link.settings.transport == "tcp":
         container = open_rtsp(source, link, _VIDEO_ONLY)
     elif source.kind == "rtsp":
-        container = _open(source.url(), {**_VIDEO_ONLY, "rtsp_transport": "udp"}, "rtsp", timeout)
+        with _in_time(link):
+            container = _open(source.url(), {**_VIDEO_ONLY, "rtsp_transport": "udp"}, "rtsp", timeout)
+        packets = _timed(container.demux(video=0), link)
     else:
         response = cleanup.enter_context(open_http(source, link))
         if is_mjpeg(response):
@@ -92,6 +94,26 @@ def _open(
         file, "r", format=format, container_options=options, timeout=timeout, metadata_errors="replace"
     )
     return container
+
+
+@contextmanager
+def _in_time(link: Link) -> Iterator[None]:
+    """When its time is up, FFmpeg gives out what it has held back, as if all were well, and would wait once more."""
+    deadline = time.monotonic() + link.settings.timeout
+    try:
+        yield
+    finally:
+        if time.monotonic() >= deadline:
+            link.cut(link.silence())
+
+
+def _timed(packets: Iterator[Packet[Any]], link: Link) -> Iterator[Packet[Any]]:
+    while True:
+        with _in_time(link):
+            packet = next(packets, None)
+        if packet is None:
+            return
+        yield packet
 
 
 def _polled(container: InputContainer, stream: Any, link: Link) -> Iterator[Packet[Any]]:

@@ -101,12 +101,13 @@ class Feed:
             played_file = self._file_start is not None
             if played_file and not self._loop:
                 break
-            if self.state == "live" and time.monotonic() - began > _STEADY_SECONDS:
+            lasted = time.monotonic() - began
+            if self.state == "live" and lasted > _STEADY_SECONDS:
                 pause = FIRST_RETRY_SECONDS
             self.state = "retrying"
             self.retries += 1
-            # Jitter keeps the cameras of one recorder from returning all at once.
-            self._stopped.wait(pause * random.uniform(0.8, 1))
+            # An attempt that timed out has waited already. Jitter keeps a recorder's cameras from returning at once.
+            self._stopped.wait(max(pause - lasted, FIRST_RETRY_SECONDS) * random.uniform(0.8, 1))
             pause = min(2 * pause, LAST_RETRY_SECONDS)
         self.state = "ended"
 

@@ -16,6 +16,10 @@ from gridsight.core.errors import InputError
 from gridsight.media.video.guard import check_address
 from gridsight.settings.camera import VideoSettings
 
+# For the camera's TCP to answer, however long its video may take. Each of TCP's own retries waits twice as long as the
+# last, so after a longer outage a new connection is quicker.
+_ANSWER_SECONDS = 7
+
 
 class Link:
     """Cuts its sockets when told to, or when `heard` has not been renewed in time."""
@@ -46,8 +50,9 @@ class Link:
             try:
                 with socket.socket(family) as connection:
                     self.own(connection.dup())
-                    connection.settimeout(self.settings.timeout / remaining)
+                    connection.settimeout(min(self.settings.timeout, _ANSWER_SECONDS) / remaining)
                     connection.connect(address)
+                    _end_when_unanswered(connection)
                     connection.settimeout(None)
                     self.incoming = self._sockets[-1]
                     if tls:
@@ -106,3 +111,10 @@ class Link:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
+
+
+def _end_when_unanswered(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 2)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * _ANSWER_SECONDS)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Cameras that save bandwidth send a keyframe as seldom as every 20 s.
 _UNDECODABLE_SECONDS = 60
+# A stream that gave pictures and now gives none has changed its codec, which only a new session tells us.
+_BROKEN_SECONDS = 5
 _BAD_LOGIN = "the camera refused the login (401); check the user name and password"
 
 
@@ -110,7 +112,8 @@ class Reader:
         from av import FFmpegError
 
         link, backlog = self._link, Backlog(self._link.unread_bytes)
-        started, last_picture = False, time.monotonic()
+        started, pictured, last_picture = False, False, time.monotonic()
+        broken_since: float | None = None
         for packet in packets:
             size = packet.size
             if not size or link.is_cut.is_set():
@@ -125,12 +128,15 @@ class Reader:
             if backlog.must_skip(size, keyframe):
                 self.skipped += 1
                 continue
+            broken_since = broken_since or now
             try:
                 for picture in decoder.decode(packet):
-                    last_picture = now
+                    pictured, last_picture, broken_since = True, now, None
                     yield picture
             except FFmpegError:
                 pass  # lost data: the picture heals at the next keyframe
+            if pictured and broken_since and now - broken_since > _BROKEN_SECONDS:
+                raise InputError("the video can no longer be decoded; the camera may have changed its codec")
             # Starting a decoder takes a while, which is no silence of the camera's.
             link.heard = done = time.monotonic()
             backlog.worked(done - now)
