@@ -75,6 +75,7 @@ class Supervisor:
         self._store = CameraStore(state_dir() / "cameras.json")
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._join_by = float("inf")
         self._watcher = threading.Thread(target=self._watch, name="camera-watcher", daemon=True)
         self._on_camera: list[Callable[[Camera], None]] = []
         self._file_regions = {settings.id: settings.regions for settings in configured}
@@ -170,16 +171,20 @@ class Supervisor:
     def list(self) -> Sequence[Camera]:
         return tuple(self._cameras.values())
 
+    def stop(self) -> None:
+        """Lets the cameras begin to end, which `close` waits for. They can still be listed and changed."""
+        self._join_by = min(self._join_by, time.monotonic() + STOP_SECONDS)
+        for camera in self.list():
+            camera.stop()
+
     def close(self) -> None:
         """Call it before closing the detectors."""
         with self._lock:
             self._closed.set()
+            self.stop()
             cameras, self._cameras = self.list(), {}
         for camera in cameras:
-            camera.stop()
-        deadline = time.monotonic() + STOP_SECONDS
-        for camera in cameras:
-            camera.close(deadline)
+            camera.close(self._join_by)
         if self._watcher.is_alive():
             self._watcher.join(STOP_SECONDS)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -32,6 +33,7 @@ _LOAD_GRACE_SECONDS = 0.5
 # After a fault: the time for which probes and new requests are told of it.
 _UNREADY_SECONDS = 1
 _TICKS_IN_TEN_SECONDS = 100
+_M_ARENA_MAX = -8
 
 
 class _Server(uvicorn.Server):
@@ -66,6 +68,12 @@ class _Server(uvicorn.Server):
             self.service.return_memory()
         return await super().on_tick(counter)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Cameras, tracks and recordings end while requests finish: there is no time for one after the other.
+        if self.service.is_ready:
+            threading.Thread(target=self.service.cameras.stop, name="stopper", daemon=True).start()
+        await super().shutdown(sockets)
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it does not raise the signal again afterwards, which would set the exit code."""
         self.stop()
@@ -83,8 +91,10 @@ class _Server(uvicorn.Server):
             self.stop()
 
 
-def serve(settings: ServiceSettings) -> None:
-    """Returns after SIGTERM or SIGINT. Raises what kept a model from loading."""
+def serve(settings: ServiceSettings) -> NoReturn:
+    """Ends the process after SIGTERM or SIGINT. Raises what kept a model from loading."""
+    # Else glibc deals threads out to eight heaps for each core, and each heap grows to the most that it ever held.
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
     with _listen(settings.host, settings.port) as listener:
         address, port = listener.getsockname()[:2]
         server = _Server(Service(settings, Access(settings, address)))
@@ -107,14 +117,12 @@ def serve(settings: ServiceSettings) -> None:
         _exit_now(1)
     if server.failure:
         raise server.failure
-    if closer.is_alive():
-        _exit_now()
-    log.info("stopped")
+    _exit_now(finished=not closer.is_alive())
 
 
-def _exit_now(code: int = 0) -> NoReturn:
-    """A build cannot be interrupted, and PyCUDA would abort at a normal exit while it runs. Caches are atomic."""
-    log.info("stopped, leaving a load or a batch unfinished")
+def _exit_now(code: int = 0, finished: bool = False) -> NoReturn:
+    """A normal exit takes seconds on a busy board, and PyCUDA would abort in it during a build. Caches are atomic."""
+    log.info("stopped" if finished else "stopped, leaving a load or a batch unfinished")
     sys.stdout.flush()
     os._exit(code)
 

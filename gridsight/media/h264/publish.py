@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
 import multiprocessing
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -25,11 +27,7 @@ class Publisher:
     def write(self, packet: mux.Packet) -> None:
         """Connects if need be. Raises OSError, with no password in it."""
         if self._child is None:
-            self._link, theirs = multiprocessing.Pipe()
-            with theirs:
-                command = [sys.executable, mux.__file__, str(theirs.fileno())]
-                self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-            self._link.send(self._url)  # not as an argument, which `ps` would show
+            self._start_child()
         self._ask(tuple(packet))
 
     def interrupt(self) -> None:
@@ -42,7 +40,19 @@ class Publisher:
             self._child.kill()
             self._child.wait()
             self._link.close()
+            self._lifeline.close()
             self._child = None
+
+    def _start_child(self) -> None:
+        self._link, theirs = multiprocessing.Pipe()
+        held, self._lifeline = multiprocessing.Pipe(duplex=False)
+        with theirs, held:
+            command = [sys.executable, mux.__file__, str(theirs.fileno())]
+            self._child = subprocess.Popen(command, stdin=held.fileno(), pass_fds=[theirs.fileno()])
+            # However this process ends, the lifeline closes. SIGIO then ends the child, even while it waits in FFmpeg.
+            fcntl.fcntl(held, fcntl.F_SETOWN, self._child.pid)
+            fcntl.fcntl(held, fcntl.F_SETFL, os.O_ASYNC)
+        self._link.send(self._url)  # not as an argument, which `ps` would show
 
     def _ask(self, message: Any) -> None:
         try:
