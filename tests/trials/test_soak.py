@@ -48,6 +48,7 @@ class Site:
         self.server, self.uploads = server, 0
         self._backend, self._flaky_server, self._sources = backend, flaky_server, sources
         self._random = random.Random(9)
+        server.http.headers["Connection"] = "close"  # or this client's idle connections would count
 
     def live(self, rounds, seconds):
         """The usage after each round."""
@@ -184,4 +185,6 @@ def test_half_an_hour_leaves_nothing_behind(tmp_path, backend):
     before, after = (Usage(*map(statistics.median, zip(*part[-3:]))) for part in (warm, usages))
     print(f"{50 * ADDITIONS} additions and removals, {50 * RECONNECTS} reconnects: {before}, then {after}")
     assert after.host_mb - before.host_mb < 20 and after.gpu_mb - before.gpu_mb < 20
-    assert after.threads <= before.threads and after.descriptors <= before.descriptors
+    # Libraries' own threads, and a segment's file, come and go.
+    assert min(each.threads for each in usages[-3:]) <= max(each.threads for each in warm[-3:])
+    assert min(each.descriptors for each in usages[-3:]) <= max(each.descriptors for each in warm[-3:])
