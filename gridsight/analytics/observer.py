@@ -37,7 +37,7 @@ class Observer:
         self._lines: list[Counter] = []
         self._best: dict[int, tuple[float, Sighting]] = {}
         self._now: tuple[Frame, Detections] | None = None
-        self._size, self._time = (1, 1), 0.0
+        self._size, self._time, self._wall_offset = (1, 1), 0.0, 0.0
         self.set_regions(settings)
 
     def set_regions(self, regions: Regions) -> None:
@@ -61,10 +61,11 @@ class Observer:
         if (found.width, found.height) != self._size:
             self.end_tracks()
             self._resize((found.width, found.height))
-        elif not -_CLOCK_JITTER_SECONDS < frame.time - self._time <= self._longest_pause:
+        elif not -_CLOCK_JITTER_SECONDS < frame.steady_time - self._time <= self._longest_pause:
             self.end_tracks()
-        # Time must rise for the tracker, even if the clock was set back a little.
-        self._time = max(frame.time, self._time + 1e-6) if self._tracker.busy else frame.time
+        # Time must rise for the tracker, even if the frames' times fall a little.
+        self._time = max(frame.steady_time, self._time + 1e-6) if self._tracker.busy else frame.steady_time
+        self._wall_offset = frame.time - frame.steady_time
 
         boxes, scores = found.boxes.tolist(), found.confidence.tolist()
         # No track can begin from, or have the class of, a cascade's find.
@@ -125,4 +126,5 @@ class Observer:
             sighting = self._best[track.id][1] if track.id in self._best else None
             if sighting is None and self._now:
                 sighting = Sighting(*self._now, track.row)
-            self.on_event(Event(kind, self._time, track.id, self._labels[track.class_id], sighting=sighting, **fields))
+            moment = self._time + self._wall_offset
+            self.on_event(Event(kind, moment, track.id, self._labels[track.class_id], sighting=sighting, **fields))

@@ -70,6 +70,8 @@ class Frame:
     index: int = 0
     time: float = 0.0
     """Seconds: from the start of a file, or since the epoch for a live source."""
+    arrival: float | None = None
+    """For a live source, the same moment by `time.monotonic`."""
 
     def __post_init__(self) -> None:
         check_size(self.stored_width, self.stored_height)
@@ -106,6 +108,11 @@ class Frame:
     @property
     def height(self) -> int:
         return self.stored_width if self.rotation % 180 else self.stored_height
+
+    @property
+    def steady_time(self) -> float:
+        """What intervals are measured by: setting the wall clock does not move it."""
+        return self.time if self.arrival is None else self.arrival
 
     @property
     def is_yuv(self) -> bool:

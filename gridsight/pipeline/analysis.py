@@ -54,7 +54,7 @@ class Analysis:
         last = self._last
         if last and last.done() and (last.cancelled() or last.exception()):
             self._gate.reset()
-        if not self._gate.opens(brightness_rows(frame, SAMPLED_ROWS), frame.time) and last:
+        if not self._gate.opens(brightness_rows(frame, SAMPLED_ROWS), frame.steady_time) and last:
             return Started(frame, last, True)
         self._last = self.detector.finder.find(frame, None, slot, self._plan)
         return Started(frame, self._last, False)
@@ -66,7 +66,7 @@ class Analysis:
             found = found.updated(carried=started.carried)
             self._carried += started.carried
         if self._afterglow and found.redacted is not None:
-            found = found.updated(redacted=self._afterglow.extend(found.redacted, frame.time))
+            found = found.updated(redacted=self._afterglow.extend(found.redacted, frame.steady_time))
         return Result(frame, self._observer.update(frame, found) if self._tracking else found)
 
     def end_tracks(self) -> None:

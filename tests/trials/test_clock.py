@@ -4,12 +4,14 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+import cv2
 import pytest
 
-from tests.events.parts import event_status, stored, webhook
-from tests.outputs.scene import status, wait_for_frames
+from tests.events.parts import event_status, stored, webhook, zone
+from tests.outputs.scene import scene, status, wait_for_frames
 from tests.server import wait_until
 from tests.trials.board import Board, assert_delivered, pictures_in, preloadable
+from tests.video.mocks import mock
 
 HOUR, DAY = 3600, 86400
 IN_1970 = 1000 - int(time.time())
@@ -75,3 +77,32 @@ def test_events_and_recordings_go_on_and_stay(tmp_path, runs):
     assert segments and all(path.read_bytes() == content for path, content in segments.items())
     assert [int(path.name[:8]) for path in board.segments()] == list(range(1, len(board.segments()) + 1))
     assert all(pictures_in(path) for path in board.segments())
+
+
+def standing_still(head, write):
+    jpeg = cv2.imencode(".jpg", scene(2))[1].tobytes()
+    write(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=frame\r\n\r\n")
+    while True:
+        write(b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg))
+        time.sleep(0.1)
+
+
+@pytest.mark.once
+def test_a_live_cameras_track_and_its_stay_outlast_the_jumps(tmp_path):
+    clock, began = Clock(tmp_path), time.monotonic()
+    with webhook() as hook, mock(standing_still) as camera:
+        live = {"id": "live", "source": f"http://127.0.0.1:{camera.port}/", "zones": [zone("step")]}
+        board = Board(tmp_path, hook, [{**live, "track_seconds": 30}])
+        clock.set(IN_1970)
+        with board.started(env=clock.env):
+            assert board.comes_up(), board.log.read_text()
+            wait_until(lambda: stored(board, camera="live", kind="zone_entered"))
+            for offset in (0, 1000 * DAY, 0, -HOUR):
+                clock.set(offset)
+                wait_for_frames(board, "live", 5)
+            board.http.delete("/v1/streams/live").raise_for_status()
+            wait_until(lambda: stored(board, camera="live", kind="track_ended"))
+            events = stored(board, camera="live")
+    assert [event["kind"] for event in events] == ["track_began", "zone_entered", "zone_left", "track_ended"]
+    assert 1 < events[2]["seconds"] < time.monotonic() - began
+    assert events[0]["time"] < DAY and abs(events[3]["time"] - time.time() + HOUR) < 300

@@ -92,7 +92,7 @@ class Reader:
                     ticks = ticks + step if pts is None or origin is None else pts - origin
                     moment = ticks * tick
                 if wanted is None or wanted(moment):
-                    yield Frame(keep(), *look, index, moment)
+                    yield Frame(keep(), *look, index, moment, self.arrival if timing.live else None)
             if timing.live:
                 raise InputError("the camera closed the connection")
         except Exception as error:
