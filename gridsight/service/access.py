@@ -20,6 +20,7 @@ from gridsight.settings.service import ServiceSettings
 log = logging.getLogger(__name__)
 
 SESSION_SECONDS = 30 * 24 * 3600
+_CLOCK_SLACK_SECONDS = 24 * 3600
 _PORT = re.compile(r":\d*$")
 
 
@@ -79,9 +80,10 @@ class Access:
 
     def _has_session(self, cookies: str) -> bool:
         session = re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]+)", cookie_parser(cookies).get(self.cookie_name, ""))
-        return bool(
-            session and hmac.compare_digest(session[2], self._sign(session[1])) and int(session[1]) > time.time()
-        )
+        if not session or not hmac.compare_digest(session[2], self._sign(session[1])):
+            return False
+        # One from a clock that was years ahead must not last for years, nor any while the clock says 1970.
+        return 0 < int(session[1]) - time.time() <= SESSION_SECONDS + _CLOCK_SLACK_SECONDS
 
     def _sign(self, text: str) -> str:
         return hmac.new(self._key, text.encode(), "sha256").hexdigest()
@@ -107,7 +109,8 @@ def _key_in_force(settings: ServiceSettings, loopback: bool) -> str:
 def _stored_key() -> str:
     path = state_dir() / "api-key"
     try:
-        key = path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+        key = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        key = key.replace("\0", "").strip()  # a power cut may leave zeros
         if key:
             log.info("requests need the key in %s", path)
         else:

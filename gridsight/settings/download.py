@@ -40,6 +40,15 @@ def download(url: str, path: Path, sha256: str | None, card: str) -> None:
         raise ModelError(f"cannot keep {path} ({error.strerror}); free space, or set GRIDSIGHT_CACHE_DIR") from None
 
 
+def is_whole(path: Path) -> bool:
+    """A memory card may lose even what was synced."""
+    try:
+        _check(path.read_bytes(), path, None)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def _check(content: bytes, path: Path, sha256: str | None) -> None:
     """Without a checksum, still catch a cut-off file or a proxy's login page: either would stay in the cache."""
     import onnx

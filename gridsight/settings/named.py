@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gridsight.core.files import cache_dir
-from gridsight.settings.download import download
+from gridsight.settings.download import download, is_whole
 from gridsight.settings.model import ModelSettings
 
 _NGC = "https://api.ngc.nvidia.com"
@@ -33,9 +33,9 @@ class NamedModel:
         return ModelSettings.parse({"name": self.name, **self.recommended})
 
     def fetch(self, file: Download) -> Path:
-        """The file in the cache, downloaded now unless it is there."""
+        """The file in the cache, downloaded now unless it is there and whole."""
         path = cache_dir() / "models" / self.name / self.version / file.name
-        if not path.is_file():
+        if not is_whole(path):
             server = (os.environ.get("GRIDSIGHT_NGC_URL") or _NGC).rstrip("/")
             folder = f"{server}/v2/models/org/nvidia/team/tao/{self.name}/{self.version}"
             card = f"https://catalog.ngc.nvidia.com/orgs/nvidia/teams/tao/models/{self.name}"

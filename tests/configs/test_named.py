@@ -57,6 +57,14 @@ def test_a_broken_download_leaves_nothing_and_is_tried_again(stocked, states_len
     assert Path(resolve(ModelSettings(model="peoplenet")).model).read_bytes() == stocked.files[ONNX]
 
 
+@pytest.mark.parametrize("damage", [b"", bytes(4096)], ids=["empty", "zeros"])
+def test_a_damaged_download_is_fetched_again(stocked, damage):
+    path = Path(resolve(ModelSettings(model="peoplenet")).model)
+    path.write_bytes(damage)
+    resolve(ModelSettings(model="peoplenet"))
+    assert path.read_bytes() == stocked.files[ONNX]
+
+
 def test_a_login_page_is_not_kept(mirror):
     mirror.files[ONNX] = b"<html>Please sign in</html>"
     with pytest.raises(ModelError, match="<html>"):
@@ -81,5 +89,5 @@ def test_a_failed_download_says_which_file_to_put_where(mirror, monkeypatch, nam
     place = Path(str(failure.value).rpartition("save it here as ")[2])
     assert mirror.cache in place.parents
     place.parent.mkdir(parents=True)
-    place.touch()
+    write_one_box_model(place)
     assert resolve(ModelSettings(model=name)).model == str(place)

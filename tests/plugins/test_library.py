@@ -30,6 +30,10 @@ def test_it_is_compiled_once_and_loads_without_tensorrt(headers, tmp_path, monke
     assert ctypes.CDLL(str(path)).gridsight_register
     monkeypatch.setenv(HEADERS_VARIABLE, str(tmp_path / "gone"))
     assert library(BUILT_IN_SOURCES, ARCH, headers_version(headers)) == path
+    path.unlink()  # it is mapped
+    path.write_bytes(bytes(4096))
+    with pytest.raises(DeviceError, match="headers"):
+        library(BUILT_IN_SOURCES, ARCH, headers_version(headers))
 
 
 def test_it_compiles_against_tensorrt_10(tmp_path):

@@ -117,6 +117,16 @@ def test_a_cookie_cannot_be_prolonged_and_expires(monkeypatch):
     later = time.time() + SESSION_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert not admits(value)
+    from_the_future = access.new_session()
+    monkeypatch.undo()
+    assert not admits(from_the_future)
+
+
+@pytest.mark.parametrize("damage", [b"", bytes(44)])
+def test_a_blank_key_is_made_anew(damage):
+    (state_dir() / "api-key").write_bytes(damage)
+    access = Access(ServiceSettings(), "0.0.0.0")
+    assert not access.is_key(damage) and access.is_key((state_dir() / "api-key").read_bytes().strip())
 
 
 def test_another_address_gets_a_key_that_is_shown_and_kept(box_model):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Sequence
 
 from gridsight.core.errors import DeviceError
-from gridsight.core.files import cache_dir, write_atomically
+from gridsight.core.files import cache_dir, read_checked, write_checked
 from gridsight.core.progress import working
 
 HEADERS_VARIABLE = "GRIDSIGHT_TENSORRT_INCLUDE"
@@ -33,9 +33,10 @@ def library(sources: Sequence[Path], arch: str, version: str) -> Path:
     """The library for a GPU such as sm_72 and a TensorRT such as 8.5: precompiled, cached, or compiled now."""
     precompiled = precompiled_path(sources, arch, version)
     cached = cache_dir() / "kernels" / precompiled.name
-    for path in (precompiled, cached):
-        if path.is_file():
-            return path
+    if precompiled.is_file():
+        return precompiled
+    if read_checked(cached):
+        return cached
     headers = find_headers()
     if headers_version(headers) != version:
         raise DeviceError(
@@ -93,6 +94,6 @@ def compile_library(sources: Sequence[Path], arch: str, headers: Path, target: P
         if result.returncode:
             raise DeviceError(f"the custom layers do not compile for {arch}:\n{result.stdout}{result.stderr}")
         try:
-            write_atomically(target, built.read_bytes(), mode=0o755)
+            write_checked(target, built.read_bytes())
         except OSError as error:
             raise DeviceError(f"cannot keep the custom layers in {target.parent}: {error.strerror}") from None
