@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -177,6 +178,19 @@ def test_a_failing_model_is_shown(clip, watch, detector, monkeypatch):
         camera = watch(clip, loop=True)
         assert "detection failed" in wait_until(lambda: camera.status()["error"])
     wait_until(lambda: camera.status()["error"] is None)
+
+
+def test_a_closed_camera_is_freed_without_a_collection(clip, detector):
+    camera = Camera(CameraSettings(id="a", source=str(clip), loop=True, track=True), detector)
+    camera.start()
+    wait_for_frames(camera)
+    gc.disable()
+    try:
+        camera.close()
+        camera = weakref.ref(camera)
+        wait_until(lambda: camera() is None, 10)
+    finally:
+        gc.enable()
 
 
 def test_retries_and_churn_leak_nothing(start_server, tmp_path, detector, monkeypatch):

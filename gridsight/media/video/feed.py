@@ -76,6 +76,8 @@ class Feed:
     def stop(self) -> None:
         """Returns at once."""
         self._stopped.set()
+        # Else it and its owner would hold each other until a full garbage collection.
+        self._deliver = lambda frame, arrival: None
         reader = self._reader
         if reader:
             reader.interrupt()
