@@ -107,3 +107,7 @@ def test_atheris(tmp_path, name):
     pytest.importorskip("atheris")
     result = attempt(sys.executable, "-m", "tests.trials.fuzz", name, tmp_path, "-max_total_time=20")
     assert result.returncode == 0, (result.stdout + result.stderr)[-4000:]
+
+
+def test_a_file_name_in_another_encoding_can_be_shown_as_json(tmp_path):
+    assert READERS["source"].read("café.mp4".encode("latin-1"), tmp_path)[0] == "caf?.mp4"

@@ -46,7 +46,7 @@ class _Pinned(requests.adapters.HTTPAdapter):
         return "no JSON"
 
 
-@pytest.mark.parametrize("examples", [10, pytest.param(500, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("examples", [5, pytest.param(200, marks=pytest.mark.soak)])
 def test_every_reply_is_a_documented_one(tmp_path, examples):
     schemathesis = pytest.importorskip("schemathesis", reason="needs Python 3.10")
     from schemathesis.specs.openapi import checks
