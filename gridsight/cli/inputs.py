@@ -8,20 +8,21 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Sequence
 from urllib.parse import unquote
 
 from gridsight.core.errors import InputError, SettingsError, TooLargeError
 from gridsight.media.photos import PHOTO_SUFFIXES, Photo, photos_in
 from gridsight.settings.source import Source
 
+if TYPE_CHECKING:
+    import requests
+
 VIDEO_SUFFIXES = frozenset(
     {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg"}
     | {".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
 )
-_CAMERA = re.compile(r"[\w+.-]+://|/dev/(video\d|v4l/)")
-_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^/?#]*)([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
-_SECRET_PARAMETER = re.compile(r"([?&][^=&]*(?:pass|pwd|token|key|secret|sig|auth)[^=&]*=)[^&#]*", re.IGNORECASE)
+_URI = re.compile(r"[\w+.-]+://|\s*(?i:rtsps?|https?)(:/|//)|/dev/(video\d|v4l/)")
 _LARGEST_DOWNLOAD = 64 << 20
 _STALL_SECONDS, _DOWNLOAD_SECONDS = 15, 300
 
@@ -44,10 +45,7 @@ class Input:
 def find_inputs(arguments: Sequence[str], on_error: Callable[[str, Exception], None]) -> list[Input]:
     inputs = []
     for argument in arguments:
-        url = _URL.fullmatch(argument)
-        if url:
-            inputs.append(_from_url(url))
-        elif _CAMERA.match(argument):
+        if _URI.match(argument):
             inputs.append(_from_uri(argument, alone=len(arguments) == 1))
         elif argument == "-":
             inputs.append(Input("-", PurePath("stdin.jpg"), lambda: Photo(sys.stdin.buffer.read())))
@@ -71,6 +69,8 @@ def _from_uri(uri: str, alone: bool) -> Input:
         raise SettingsError(str(error)) from None
     if source.kind == "file":
         return _from_file(Path(source.path), PurePath(Path(source.path).name or "photo"))
+    if source.kind == "http":
+        return _from_url(source)
     if not alone:
         raise SettingsError(f"the camera {source} never ends, so it must be the only input; for several, use serve")
     return Input(str(source), PurePath("camera"), uri)
@@ -83,40 +83,42 @@ def _from_folder(folder: Path, on_error: Callable[[str, Exception], None]) -> li
     return [_from_file(path, path.relative_to(folder)) for path in photos]
 
 
-def _from_url(url: re.Match[str]) -> Input:
-    scheme, host, path, rest = url.groups()
-    name = re.sub(r"[^\w.\-]", "_", unquote(path.rpartition("/")[2])).strip(".")[:100] or "photo"
-    source = scheme + host + path + _SECRET_PARAMETER.sub(r"\1***", rest)
+def _from_url(url: Source) -> Input:
+    last_part = unquote(url.path.partition("?")[0].rpartition("/")[2])
+    name = re.sub(r"[^\w.\-]", "_", last_part).strip(".")[:100] or "photo"
     suffix = PurePath(name).suffix.lower()
-    is_video = suffix in VIDEO_SUFFIXES or (suffix not in PHOTO_SUFFIXES and _serves_video(url[0]))
-    return Input(source, PurePath(name), url[0] if is_video else lambda: Photo(_download(url[0])))
+    is_video = suffix in VIDEO_SUFFIXES or (suffix not in PHOTO_SUFFIXES and _serves_video(url))
+    return Input(str(url), PurePath(name), url.url() if is_video else lambda: Photo(_download(url)))
 
 
-def _serves_video(url: str) -> bool:
+def _get(url: Source) -> requests.Response:
     import requests
 
+    login = (url.user.encode(), url.password.encode()) if url.user or url.password else None
+    return requests.get(url.url(login=False), auth=login, stream=True, timeout=_STALL_SECONDS)
+
+
+def _serves_video(url: Source) -> bool:
     try:
-        with requests.get(url, stream=True, timeout=_STALL_SECONDS) as reply:
+        with _get(url) as reply:
             # Only the reader of videos answers a digest challenge.
             digest = reply.headers.get("WWW-Authenticate", "").lower().startswith("digest")
             return digest or reply.headers.get("Content-Type", "").lower().startswith(("multipart/", "video/"))
-    except (requests.RequestException, ValueError):
+    except (OSError, ValueError):
         return False  # the download will say why
 
 
-def _download(url: str) -> bytes:
-    import requests
-
+def _download(url: Source) -> bytes:
     content, deadline = bytearray(), time.monotonic() + _DOWNLOAD_SECONDS
     try:
-        with requests.get(url, stream=True, timeout=_STALL_SECONDS) as reply:
+        with _get(url) as reply:
             if not reply.ok:
                 raise InputError(f"the server answers {reply.status_code} {reply.reason}")
             for chunk in reply.iter_content(16 << 10):
                 content += chunk
                 if len(content) > _LARGEST_DOWNLOAD or time.monotonic() > deadline:
                     raise TooLargeError(f"the download is over {_LARGEST_DOWNLOAD >> 20} MiB or {_DOWNLOAD_SECONDS} s")
-    except (requests.RequestException, ValueError) as error:
+    except (OSError, ValueError) as error:
         # Its own message repeats the URL, with any password.
         cause: BaseException = error
         while cause.__context__:

@@ -6,6 +6,7 @@ import logging
 import queue
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import numpy as np
@@ -53,9 +54,10 @@ def describe(file: ModelFile, recipe: Recipe) -> dict[str, Any]:
         "backend",
         "precision",
     }
+    shown = Path(file.path.name.encode(errors="replace").decode())
     return {
-        "name": settings.name or file.path.stem,
-        "file": file.path.name,
+        "name": settings.name or shown.stem,
+        "file": shown.name,
         "tensors": {role: {"name": t.name, "shape": list(t.shape), "dtype": t.dtype} for role, t in tensors.items()},
         "width": layout.width,
         "height": layout.height,

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 _LOCK_SECONDS = 10
+_UNREADABLE = OSError, ValueError, RecursionError
 
 
 class Stored(Strict):
@@ -86,7 +87,7 @@ class CameraStore:
             values = json.loads(text)
         except FileNotFoundError:
             return Content({}, {}), None
-        except (OSError, ValueError) as error:
+        except _UNREADABLE as error:
             values, damaged = self._stand_in(text, error), text
         if not isinstance(values, dict) or values.get("version") != VERSION:
             raise SettingsError(f"{self.path} is not a camera list of version {VERSION}; upgrade, or move it away")
@@ -96,7 +97,7 @@ class CameraStore:
     def _stand_in(self, text: bytes | None, error: Exception) -> Any:
         """Without a spare, only a file that holds nothing which a person could repair is passed over."""
         if text is not None:
-            with suppress(OSError, ValueError):
+            with suppress(*_UNREADABLE):
                 values = json.loads(self._spare.read_bytes())
                 log.error("%s is damaged (%s); using %s", self.path, error, self._spare.name)
                 return values

@@ -64,10 +64,12 @@ def test_urls_are_fetched_and_shown_without_secrets(detect):
     with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as site:
         threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
         host = f"127.0.0.1:{site.server_port}"
-        done = detect(f"http://me:hunter2@{host}/in/a.jpg?n=1&password=hunter2", f"http://me:hunter2@{host}/none.jpg")
+        done = detect(f"http://me:a/[hunter2@{host}/in/a.jpg?n=1&pw=hunter2", f"http://me:hunter2@{host}/none.jpg")
+        mistyped = detect(f"rtsp:/me:hunter2@{host}/camera")
         site.shutdown()
-    assert (done.code, sources(done)) == (1, [f"http://{host}/in/a.jpg?n=1&password=***"])
+    assert (done.code, sources(done)) == (1, [f"http://***@{host}/in/a.jpg?n=1&pw=***"])
     assert "404" in done.err and "hunter2" not in done.err
+    assert mistyped.code == 2 and "starts with rtsp://" in mistyped.err and "hunter2" not in mistyped.err
 
 
 def test_kitti_is_a_file_for_each_photo(detect):

@@ -37,6 +37,14 @@ def test_probes_answer_during_a_load_and_sigterm_finishes_accepted_work(loading)
     assert "Traceback" not in server.log
 
 
+def test_a_models_file_name_need_not_be_utf8(box_model, tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.onnx")
+    path.write_bytes(box_model.read_bytes())
+    with serve("--model", path, "--backend", "cpu") as server:
+        assert server.http.get("/v1/models").json()["models"][0]["name"] == "caf?"
+        assert server.http.post("/v1/detect", content=photo()).status_code == 200
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
