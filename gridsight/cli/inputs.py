@@ -94,7 +94,7 @@ def _from_url(url: Source) -> Input:
 def _get(url: Source) -> requests.Response:
     import requests
 
-    login = (url.user.encode(), url.password.encode()) if url.user or url.password else None
+    login = requests.auth.HTTPBasicAuth(url.user.encode(), url.password.encode()) if url.user or url.password else None
     return requests.get(url.url(login=False), auth=login, stream=True, timeout=_STALL_SECONDS)
 
 

@@ -72,6 +72,8 @@ class Frame:
     """Seconds: from the start of a file, or since the epoch for a live source."""
     arrival: float | None = None
     """For a live source, the same moment by `time.monotonic`."""
+    reduced: Frame | None = None
+    """A smaller copy, decoded already, for a model that needs no more."""
 
     def __post_init__(self) -> None:
         check_size(self.stored_width, self.stored_height)

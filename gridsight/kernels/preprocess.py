@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridsight.core.errors import SettingsError
-from gridsight.core.frame import Pixels
+from gridsight.core.frame import Frame, Pixels
 from gridsight.core.job import Job, Rect
 from gridsight.core.layout import Layout
 from gridsight.kernels.lanczos import lanczos
 from gridsight.settings.model import Filter, ModelSettings, Resize
 
 _LUMA = [[0.299, 0.587, 0.114]]
+# From a copy this much larger than the input, Lanczos makes nearly what it makes from the whole.
+_SPARE_DETAIL = 1.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,12 @@ class InputSpec:
         weights = color if layout.channels == 3 else np.array(_LUMA)
         mix = np.column_stack([weights, -np.broadcast_to(settings.mean, layout.channels)]) * settings.scale
         return cls(layout.width, layout.height, settings.resize, settings.filter, mix.astype(np.float32))
+
+    def can_use_copy(self, frame: Frame, width: int, height: int) -> bool:
+        """Whether a smaller copy of this size may stand in for the frame. The other filters pick its very pixels."""
+        target = self.placement(frame.width, frame.height)
+        has_detail = min(width / target.width, height / target.height) >= _SPARE_DETAIL
+        return self.filter == "lanczos" and has_detail and self.placement(width, height) == target
 
     def placement(self, width: int, height: int) -> Rect:
         """Where a picture of this size lands in the input. Letterboxes truncate, as DeepStream's do."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import io
+import math
 import struct
 import warnings
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import cv2
 import numpy as np
@@ -26,6 +27,7 @@ _JPEG_END = b"\xff\xd9"
 _USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
 _HARDWARE_SIDES = range(64, 16_385)
 _RUN_LENGTH = (1, 2)
+_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 # EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
 _ORIENTATIONS = {
     2: (True, 0),
@@ -92,6 +94,18 @@ class Photo:
             return None
         pixels = JpegPixels(self.data, partial(_decode_to_bgr, self.data))
         return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=rotation)
+
+    def decode_reduced(self, is_enough: Callable[[Frame, int, int], bool]) -> Frame:
+        """A large JPEG stays compressed, beside the smallest copy whose width and height are enough."""
+        frame = self.compressed()
+        for factor, flag in _REDUCTIONS.items():
+            if frame and is_enough(frame, math.ceil(frame.width / factor), math.ceil(frame.height / factor)):
+                check_scans(self.data)
+                pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
+                if pixels is None:
+                    break
+                return replace(frame, reduced=replace(Frame.from_array(pixels), rotation=frame.rotation))
+        return self.decode()
 
     def decode(self) -> Frame:
         """Alpha is dropped, and of several pages the first is taken."""

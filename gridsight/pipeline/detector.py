@@ -113,9 +113,13 @@ class Detector:
         return result
 
     def decode(self, picture: Frame | Photo) -> Frame:
-        """A JPEG stays compressed where the GPU will decode it."""
+        """A JPEG stays compressed where the GPU will decode it, or where a smaller copy will do."""
         picture = self._for_the_gpu(picture)
-        return picture.decode() if isinstance(picture, Photo) else picture
+        if not isinstance(picture, Photo):
+            return picture
+        if not self.finder.is_plain:  # tiles and crops need every pixel
+            return picture.decode()
+        return picture.decode_reduced(self.model.recipe.input.can_use_copy)
 
     def close(self) -> None:
         """Finishes the accepted work, then frees the model."""

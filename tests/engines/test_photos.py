@@ -60,6 +60,46 @@ def detector(tmp_path_factory, backend):
         yield detector
 
 
+def large_photo(size, orientation=1):
+    """The box is where `upright` has it, in proportion."""
+    image = upright().resize(size, Image.Resampling.NEAREST)
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    return saved(image.transpose(STORED[orientation]) if orientation in STORED else image, "JPEG", exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("size", "orientation", "settings", "decoded_width"),
+    [
+        ((1920, 1440), 1, {}, None),
+        ((2561, 1921), 6, {"min_width": 200}, 1281),
+        ((5120, 3840), 1, {"resize": "letterbox"}, 1280),
+        ((2561, 1920), 1, {"resize": "letterbox"}, 1281),
+        ((2559, 1919), 1, {"resize": "letterbox"}, None),  # its half would land a row lower
+        ((2560, 1920), 2, {}, None),
+        ((2560, 1920), 1, {"filter": "nearest"}, None),
+        ((2560, 1920), 1, {"tiles": True}, None),
+    ],
+    ids=str,
+)
+def test_a_large_jpeg_is_decoded_smaller_with_the_same_result(tmp_path, size, orientation, settings, decoded_width):
+    data = large_photo(size, orientation)
+    whole = Photo(data).decode()
+    with Detector(write_red_model(tmp_path / "red.onnx"), backend="cpu", **settings) as detector:
+        (frame, found), expected = next(detector.map([data])).result(), detector(whole)
+    assert (frame.reduced and frame.reduced.width) == decoded_width
+    assert len(found) and (found.width, found.height) == size
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.5)
+    np.testing.assert_allclose(found.confidence, expected.confidence, atol=0.01)
+    np.testing.assert_array_equal(frame.to_bgr(), whole.to_bgr())
+
+
+def test_a_large_jpeg_that_breaks_off_is_refused(detector):
+    data = large_photo((2560, 1920))
+    with pytest.raises(InputError, match="truncated"):
+        detector(data[: len(data) // 2])
+
+
 def assert_finds_the_box(detector, data):
     found = detector(data)
     assert (found.width, found.height) == (640, 480)
