@@ -12,7 +12,7 @@ installed = $(VENV)/installed-$(TARGET)-$(1)
 pin = $(VENV)/bin/uv pip compile pyproject.toml --quiet --upgrade --no-header --no-annotate --only-binary :all: \
 	--no-binary pycuda --output-file deploy/pins/$(1).txt --python-version $(2) --python-platform $(3)
 
-.PHONY: serve test lint pins
+.PHONY: serve test soak lint pins
 .NOTPARALLEL:
 
 serve: $(call installed,base)
@@ -20,6 +20,9 @@ serve: $(call installed,base)
 
 test: $(call installed,test)
 	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+soak: $(call installed,test)
+	GRIDSIGHT_SOAK=1 $(VENV)/bin/python -m pytest -rP $(ARGS)
 
 lint: $(call installed,lint)
 	for check in 'ruff check' 'ruff format --check' mypy lint-imports; do $(VENV)/bin/$$check || failed=1; done; \
