@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
+import zlib
 from typing import Iterator, NamedTuple, Sequence, Union
 
 from gridsight.core.errors import TooLargeError
@@ -23,6 +24,7 @@ _SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
 _PIXEL_MARKERS = {*range(0xC0, 0xC8), *range(0xC9, 0xD0), 0xDB, 0xDD, 0xE0, 0xEE}
 _LONGEST_JPEG_HEADER = 256 << 10
 _EXIF_PREFIX = b"Exif\0\0"
+_EXIF_KEYWORD, _LONGEST_EXIF_TEXT = b"Raw profile type exif\0", 256 << 10
 
 _WIDTH, _HEIGHT, _COMPRESSION, _ORIENTATION, _SAMPLES, _STRIP_ROWS, _PLANAR = 256, 257, 259, 274, 277, 278, 284
 _STRIP_PLACES, _STRIP_SIZES, _TILE_WIDTH, _TILE_HEIGHT, _TILE_PLACES, _TILE_SIZES = 273, 279, 322, 323, 324, 325
@@ -106,6 +108,7 @@ def _of_jpeg(data: bytes) -> Parts:
 def _of_png(data: memoryview) -> Parts:
     first: dict[bytes, memoryview] = {}
     place, count, pixels_start, pixels_end = 8, 0, 0, 0
+    exif_text = data[:0], False
     while place + 8 <= len(data) and b"IEND" not in first:
         length, kind = struct.unpack_from(">I4s", data, place)
         end, count = place + length + 12, count + 1
@@ -115,14 +118,25 @@ def _of_png(data: memoryview) -> Parts:
             pixels_start, pixels_end = pixels_start or place, end
         elif kind in (b"IHDR", b"PLTE", b"eXIf", b"IEND"):
             first.setdefault(kind, data[place:end])
+        elif kind in (b"tEXt", b"zTXt") and data[place + 8 : end][: len(_EXIF_KEYWORD)] == _EXIF_KEYWORD:
+            exif_text = data[place + 8 + len(_EXIF_KEYWORD) : end - 4], kind == b"zTXt"
         place = end
     if not pixels_start:
         raise ValueError("it ends before its pixels")
     head = [data[:8], *(first[kind] for kind in (b"IHDR", b"PLTE") if kind in first)]
-    exif = first.get(b"eXIf", data[:0])[8:]
-    return Parts(
-        [*head, data[pixels_start : pixels_start + 8]], data[pixels_start + 8 : pixels_end], _orientation(exif)
-    )
+    orientation = _orientation(first[b"eXIf"][8:] if b"eXIf" in first else _exif_in_text(*exif_text))
+    return Parts([*head, data[pixels_start : pixels_start + 8]], data[pixels_start + 8 : pixels_end], orientation)
+
+
+def _exif_in_text(text: Piece, is_packed: bool) -> memoryview:
+    """As older versions of ImageMagick write it: three lines of heading, and then lines of hex digits."""
+    try:
+        if is_packed:
+            text = zlib.decompressobj().decompress(text[1:_LONGEST_EXIF_TEXT], _LONGEST_EXIF_TEXT)
+        whole_lines = bytes(text[:_LONGEST_EXIF_TEXT]).split(b"\n", 3)[-1].rpartition(b"\n")[0]
+        return memoryview(bytes.fromhex(whole_lines.decode()))
+    except (ValueError, zlib.error):
+        return memoryview(b"")
 
 
 def _of_webp(data: bytes) -> Parts:

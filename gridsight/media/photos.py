@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from gridsight.core.errors import InputError, TooLargeError
@@ -27,6 +28,7 @@ _JPEG_END = b"\xff\xd9"
 _USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
 _HARDWARE_SIDES = range(64, 16_385)
 _RUN_LENGTH = (1, 2)
+_BMP_WIDTH_PLACE, _BMP_MOST_PADDING = 18, 7
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 # EXIF orientation: whether to mirror left to right, and then how far to turn clockwise.
 _ORIENTATIONS = {
@@ -66,12 +68,11 @@ class Photo:
             image = _open(*self._parts.head)
         self.stored_width, self.stored_height = image.size
         check_size(self.stored_width, self.stored_height)
+        self._mirrored, self._rotation = _ORIENTATIONS.get(self._parts.orientation, (False, 0))
         self._is_jpeg = image.format == "JPEG"
-        self.is_plain_jpeg = self._is_jpeg and image.mode in ("RGB", "L")
-        self.is_progressive = bool(image.info.get("progressive"))
-        self.orientation = _ORIENTATIONS.get(self._parts.orientation, (False, 0))
-        """Whether the stored pixels are mirrored, and the clockwise turn that then makes them upright."""
-        self._suits_hardware = self.is_plain_jpeg and not self.is_progressive and _suits_hardware(image)
+        self._is_plain_jpeg = self._is_jpeg and image.mode in ("RGB", "L")
+        self._is_baseline_jpeg = self._is_plain_jpeg and not image.info.get("progressive")
+        self._suits_hardware = self._is_baseline_jpeg and _suits_hardware(image)
         self._is_run_length = image.format == "BMP" and image.info["compression"] in _RUN_LENGTH
 
     @classmethod
@@ -84,16 +85,15 @@ class Photo:
     @property
     def decoding_bytes(self) -> int:
         """About the most memory that `decode` needs at one time."""
-        per_pixel = 3 if self.is_plain_jpeg and not self.is_progressive else 12
+        per_pixel = 3 if self._is_baseline_jpeg else 12
         return per_pixel * self.stored_width * self.stored_height
 
     def compressed(self) -> Frame | None:
         """A frame that is left for the GPU to decode, if this is the common kind of JPEG that its hardware takes."""
-        mirrored, rotation = self.orientation
-        if mirrored or not self._suits_hardware or not self.data.endswith(_JPEG_END):
+        if self._mirrored or not self._suits_hardware or not self.data.endswith(_JPEG_END):
             return None
         pixels = JpegPixels(self.data, partial(_decode_to_bgr, self.data))
-        return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=rotation)
+        return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=self._rotation)
 
     def decode_reduced(self, is_enough: Callable[[Frame, int, int], bool]) -> Frame:
         """A large JPEG stays compressed, beside the smallest copy whose width and height are enough."""
@@ -101,7 +101,7 @@ class Photo:
         for factor, flag in _REDUCTIONS.items():
             if frame and is_enough(frame, math.ceil(frame.width / factor), math.ceil(frame.height / factor)):
                 check_scans(self.data)
-                pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
+                pixels = _by_opencv(self.data, flag)
                 if pixels is None:
                     break
                 return replace(frame, reduced=replace(Frame.from_array(pixels), rotation=frame.rotation))
@@ -112,18 +112,26 @@ class Photo:
         with _explained(self.data):
             if self._is_jpeg:
                 check_scans(self.data)
-            frame = self._decode_by_opencv() if self.is_plain_jpeg or self._is_run_length else self._decode_by_pillow()
-        mirrored, rotation = self.orientation
-        pixels: Any = (cv2.flip(frame.host_planes()[0], 1),) if mirrored else frame.pixels
-        return replace(frame, pixels=pixels, rotation=rotation) if mirrored or rotation else frame
+            frame = self._decode_stored()
+        pixels: Any = (cv2.flip(frame.host_planes()[0], 1),) if self._mirrored else frame.pixels
+        return replace(frame, pixels=pixels, rotation=self._rotation)
 
-    def _decode_by_opencv(self) -> Frame:
+    def _decode_stored(self) -> Frame:
         """Pillow's way to an array holds the interpreter lock for milliseconds, and it reads a BMP's runs in Python."""
-        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-        if pixels is None and self._is_run_length:
-            raise ValueError("its runs do not fit the picture")
+        if self._is_run_length:
+            return self._decode_runs()
+        pixels = _by_opencv(self.data) if self._is_plain_jpeg else None
         # Where OpenCV gives up on a JPEG, Pillow says why.
         return self._decode_by_pillow() if pixels is None else Frame.from_array(pixels)
+
+    def _decode_runs(self) -> Frame:
+        """ImageMagick's runs include each row's padding, which OpenCV would take for a row of its own."""
+        wider = bytearray(self.data)
+        struct.pack_into("<i", wider, _BMP_WIDTH_PLACE, self.stored_width + _BMP_MOST_PADDING)
+        pixels = _by_opencv(wider)
+        if pixels is None:
+            raise ValueError("its runs do not fit the picture")
+        return Frame.from_array(pixels[:, : self.stored_width])
 
     def _decode_by_pillow(self) -> Frame:
         with closing(_open(*self._parts.head, self._parts.rest)) as image:
@@ -139,6 +147,10 @@ class Photo:
 
 def _open(*pieces: Piece) -> Image.Image:
     return Image.open(io.BytesIO(b"".join(filter(None, pieces))), formats=_FORMATS)
+
+
+def _by_opencv(data: bytes | bytearray, flags: int = cv2.IMREAD_ANYCOLOR) -> NDArray[Any] | None:
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def _suits_hardware(jpeg: Any) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from gridsight import Detector
 from gridsight.core.errors import InputError, TooLargeError
@@ -149,6 +149,25 @@ def _other_writers():
 def test_the_parts_give_the_pixels_of_the_whole_file(data):
     expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
     np.testing.assert_allclose(Photo(data).decode().to_bgr()[:, :, ::-1], expected, atol=1)
+
+
+@pytest.mark.parametrize("width", [61, 62, 63, 64])
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_bmp_whose_runs_hold_the_rows_padding_as_imagemagick_writes_them(width, padded):
+    rows = np.random.default_rng(width).integers(0, 64, (width, 64 if padded else width), np.uint8)
+    runs = b"".join(b"".join(bytes([1, index]) for index in row) + b"\0\0" for row in rows)
+    blue = Photo(bmp_of_runs(runs + b"\0\1", width)).decode().to_bgr()[:, :, 0]
+    np.testing.assert_array_equal(blue, 4 * rows[::-1, :width])
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_png_whose_exif_is_text_as_imagemagick_wrote_it(detector, packed):
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x112], exif[0x10E] = 6, "a long description " * 20
+    digits = exif.tobytes().hex("\n", -36)
+    text.add_text("Title", "first")
+    text.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes()):8}\n{digits}\n", zip=packed)
+    assert_finds_the_box(detector, saved(upright().transpose(STORED[6]), "PNG", pnginfo=text))
 
 
 def test_a_big_endian_tiff_and_a_png_with_a_large_profile(detector):

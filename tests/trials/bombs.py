@@ -92,8 +92,8 @@ def _exif_of_one_long_tag(size):
     return _directory([(274, _RATIONAL, size // 8 - 8, 8)], b"\1" * (size - 64))
 
 
-def _text(size):
-    return _chunk(b"zTXt", b"k\0\0" + zlib.compress(bytes(size)))
+def _text(size, keyword=b"k"):
+    return _chunk(b"zTXt", keyword + b"\0\0" + zlib.compress(bytes(size)))
 
 
 def _profile(size):
@@ -108,6 +108,7 @@ BOMBS = {
     "png-empty-chunks-last": ("100,000 chunks", lambda n: _png_with(_repeated(_chunk(b"prIv"), n), _PNG_END)),
     "png-empty-data": ("100,000 chunks", lambda n: _png_with(_repeated(_chunk(b"IDAT"), n), _AFTER_PNG_HEADER)),
     "png-packed-text": ("accepted", lambda n: _png_with(_repeated(_text(10**6), n), _PNG_END)),
+    "png-packed-exif": ("accepted", lambda n: _png_with(_text(16 * n, b"Raw profile type exif"), _PNG_END)),
     "png-packed-profiles-first": ("accepted", lambda n: _png_with(_repeated(_profile(10**6), n), _AFTER_PNG_HEADER)),
     "png-packed-profiles-last": ("accepted", lambda n: _png_with(_repeated(_profile(10**6), n), _PNG_END)),
     "png-exif-shared-values": ("accepted", lambda n: _png_with(_chunk(b"eXIf", _exif_of_shared_values(n)), _PNG_END)),
