@@ -29,15 +29,15 @@ class SettingsLoader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML lets the last of two equal keys win silently."""
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """PyYAML lets the last of two equal keys win silently. Later, merged keys would look like repeated ones."""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     _refuse(key, f"the key '{key.value}' is repeated")
                 seen.add(key.value)
-        return super().construct_mapping(node, deep)
+        return node
 
 
 _IMPLIED = {"null": "~|null|Null|NULL|", "merge": "<<", "int": "0|-?[1-9][0-9]{0,17}"}

@@ -54,6 +54,20 @@ def test_a_mistake_is_named(load, text, named):
     assert "hunter2" not in str(caught.value)
 
 
+def test_a_merge_of_a_merge_overrides_and_repeats_nothing(load):
+    text = """
+models:
+- name: a
+  classes:
+    person: &person {threshold: 0.2, eps: 0.1}
+    bag: &bag {<<: *person, threshold: 0.3}
+- {<<: *bag, name: b}
+"""
+    first, second = load(text).models
+    assert first.classes["bag"].given() == {"threshold": 0.3, "eps": 0.1}
+    assert (second.threshold, second.eps) == (0.3, 0.1)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert load("\r\nmodels:\r\n  - labels: [vélo]\r\n\r\n", encoding).models[0].labels == ["vélo"]
