@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from gridsight.engines.bindings import find_layout
@@ -85,6 +84,8 @@ class StockSession:
     """ONNX Runtime, by default with its own settings."""
 
     def __init__(self, model: Path, threads: int = 0) -> None:
+        import onnxruntime  # after gridsight, which turns its telemetry off
+
         self.layout = find_layout(onnx_tensors(read_onnx(model)), ModelSettings(model=str(model)))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads

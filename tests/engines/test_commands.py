@@ -26,6 +26,15 @@ def model(tmp_path):
     return write_red_model(tmp_path / "red.onnx")
 
 
+def test_the_cpu_backend_sends_no_telemetry(model, tmp_path):
+    """ONNX Runtime's telemetry shows by the id and the queue that it keeps in the home folder."""
+    home = tmp_path / "home"
+    home.mkdir()
+    program = "import sys, gridsight; gridsight.Detector(sys.argv[1], backend='cpu').close()"
+    subprocess.run([sys.executable, "-c", program, model], env={"HOME": str(home)}, check=True)
+    assert not list(home.iterdir())
+
+
 def test_profile(model, backend):
     report = report_of("profile", "--model", model, "--backend", backend, "--runs", 3)
     assert list(report["stages_ms"]) == [

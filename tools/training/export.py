@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
+import os
 from typing import Any, Sequence
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
@@ -81,6 +81,9 @@ def _fold_batch_norm(traced: fx.GraphModule) -> dict[fx.Node, Any]:
 
 def differences(model: onnx.ModelProto, network: DetectNet, pixels: NDArray[np.float32]) -> tuple[float, float]:
     """How far ONNX Runtime is from PyTorch at worst: in coverage, and in pixels of a box's edge."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read at the import
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
