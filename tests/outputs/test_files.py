@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import av
 import numpy as np
@@ -163,3 +164,17 @@ def test_recording_goes_on_after_a_disk_error(tmp_path, monkeypatch):
     recorder.write(Encoder(SOFTWARE).encode(noise(0), 0)[0])
     recorder.close()
     assert [len(decoded(path)) for path in segments(tmp_path)] == [15, 1]
+
+
+def test_a_segment_whose_start_is_lost_leaves_no_file(tmp_path, monkeypatch):
+    def exhausted(*arguments, **options):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    recorder, encoder = Recorder(RecordSettings(directory=tmp_path), "door"), Encoder(SOFTWARE)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many"):
+        patch.setattr(Path, "open", exhausted)
+        for index in range(30):
+            for packet in encoder.encode(noise(index), index / 10):
+                recorder.write(packet)
+    recorder.interrupt()
+    assert segments(tmp_path) == []

@@ -44,6 +44,7 @@ class Recorder:
         self._muxer: Muxer | None = None
         self._file: BinaryIO | None = None
         self._torn = False
+        """A fragment was lost. What follows would lack that one, or even the header, so the segment ends."""
 
     def write(self, packet: Packet) -> None:
         if self._muxer and packet.key and self._is_full(packet):
@@ -93,6 +94,7 @@ class Recorder:
 
     def _store(self) -> None:
         data, self._pending.data = self._pending.data, bytearray()
+        self._torn = True
         while self._finished and self._used + len(data) > self._bound:
             oldest, size = self._finished.popleft()
             oldest.unlink(missing_ok=True)
@@ -106,10 +108,9 @@ class Recorder:
             while written < len(data):
                 written += self._file.write(data[written:])
         except OSError:
-            # The segment ends with its last whole fragment. What follows would lack that one, or even the header.
-            self._torn = True
             self._file.truncate(self._size)
             raise
+        self._torn = False
         self._size += len(data)
         self._used += len(data)
 
@@ -120,7 +121,8 @@ class Recorder:
                 muxer.close()
                 if not self._torn:
                     self._store()
-                assert self._file and self._finished is not None
+            if self._file:
+                assert self._finished is not None
                 os.fsync(self._file.fileno())
                 sync(self._folder)
                 self._finished.append((self._path, self._size))
