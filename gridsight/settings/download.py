@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 30
 _CHUNK_BYTES = 1 << 16
 _MAX_BYTES = 512 << 20
+_CALIBRATION = re.compile(rb"(\xef\xbb\xbf)?\s*TRT-", re.IGNORECASE)
 
 
 def download(url: str, path: Path, sha256: str | None, card: str) -> None:
@@ -57,9 +58,9 @@ def _check(content: bytes, path: Path, sha256: str | None) -> None:
     if sha256 and hashlib.sha256(content).hexdigest() != sha256:
         raise ValueError(f"what the server sent does not have the SHA-256 {sha256}")
     try:
-        whole = onnx.load_from_string(content).graph.output if path.suffix == ".onnx" else content.startswith(b"TRT-")
+        whole = onnx.load_from_string(content).graph.output if path.suffix == ".onnx" else _CALIBRATION.match(content)
     except DecodeError:
-        whole = False
+        whole = None
     if not whole:
         raise ValueError(f"the server sent something else, or part of it; it starts with {content[:20]!r}")
 

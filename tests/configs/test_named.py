@@ -65,6 +65,12 @@ def test_a_damaged_download_is_fetched_again(stocked, damage):
     assert path.read_bytes() == stocked.files[ONNX]
 
 
+def test_a_calibration_that_was_saved_on_windows_is_not_fetched_again(stocked):
+    path = resolve(ModelSettings(model="peoplenet", precision="int8")).calibration
+    path.write_bytes(b"\xef\xbb\xbf\r\n" + stocked.files.pop(CACHE).replace(b"\n", b"\r\n"))
+    assert resolve(ModelSettings(model="peoplenet", precision="int8")).calibration == path
+
+
 def test_a_login_page_is_not_kept(mirror):
     mirror.files[ONNX] = b"<html>Please sign in</html>"
     with pytest.raises(ModelError, match="<html>"):
