@@ -110,7 +110,7 @@ models:
     # --- From cells to detections. These apply to every class; 'classes' overrides them for one. ---
     # false leaves the class out.
     #: enabled: true
-    # The lowest confidence to report.
+    # The lowest confidence to report, 0 to 1.
     #: threshold: 0.1
     # TAO's dbscan, nms or hybrid; DeepStream's deepstream-dbscan, deepstream-nms, deepstream-hybrid or
     # group-rectangles; or none, for a box from every cell.

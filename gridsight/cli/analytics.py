@@ -17,7 +17,9 @@ def _option(name: str, text: str, metavar: Optional[str] = None) -> Any:
 
 Track = Annotated[bool, _option("--track", "Give each object a lasting id.")]
 MotionGate = Annotated[bool, _option("--motion-gate", "Skip the model while the picture is still.")]
-Zones = Annotated[Optional[List[str]], _option("--zone", "Count who is in this polygon.", "NAME:X,Y,X,Y,X,Y...")]
+Zones = Annotated[
+    Optional[List[str]], _option("--zone", "Count who is in this polygon; X and Y are 0..1.", "NAME:X,Y,X,Y,X,Y...")
+]
 Lines = Annotated[Optional[List[str]], _option("--line", "Count who crosses; X and Y are 0..1.", "NAME:X,Y,X,Y")]
 
 

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 @with_model_options
 def detect(
     settings: ServiceSettings,
-    sources: Annotated[List[str], typer.Argument(metavar="INPUT...", help="Photos, folders, videos, URLs or -.")],
+    sources: Annotated[List[str], typer.Argument(metavar="INPUT", help="Photos, folders, videos, URLs or -.")],
     form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="Of the results.")] = Format.jsonl,
     output: Annotated[Optional[Path], typer.Option("--output", "-o", help="A file, or for kitti a folder.")] = None,
     annotate: Annotated[Optional[Path], typer.Option(help="A folder for pictures with boxes, or one file.")] = None,

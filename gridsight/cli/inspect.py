@@ -25,7 +25,7 @@ def inspect(
 ) -> None:
     """Show a model's tensors, labels and settings, or what a config file was understood to mean."""
     if file is not None:
-        key = "config" if Path(file).is_file() and is_model_config(Path(file)) else "model"
+        key = "config" if is_model_config(Path(file)) else "model"
         settings = ModelSettings.parse({key: file}).over(settings)
     report: Dict[str, Any] = {}
     try:

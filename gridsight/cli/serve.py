@@ -20,7 +20,7 @@ from gridsight.settings.service import ServiceSettings
 def serve(
     settings: ServiceSettings,
     sources: Annotated[
-        Optional[List[str]], typer.Argument(metavar="[SOURCE]...", help="Cameras' URLs, video files or devices.")
+        Optional[List[str]], typer.Argument(metavar="SOURCE", help="Cameras' URLs, video files or devices.")
     ] = None,
     host: Annotated[Optional[str], typer.Option(help="The address to listen on; by default 127.0.0.1.")] = None,
     port: Annotated[Optional[int], typer.Option(help="By default 8000; 0 takes a free one.")] = None,
@@ -37,6 +37,9 @@ def serve(
     settings = override(settings, "options", host=host, port=port, auth=auth, shard=shard)
     if not sources and (loop or max_fps is not None):
         raise SettingsError("--loop and --max-fps apply to a SOURCE; in the settings file, use a camera's own keys")
+    for source in sources or ():
+        if "://" not in source and source.lower().endswith((".yaml", ".yml")):
+            raise SettingsError(f"a SOURCE is a camera or a video; for a settings file, write --config {source}")
     taken = {camera.id for camera in settings.cameras}
     free_ids = (id for number in itertools.count(1) if (id := f"camera{number}") not in taken)
     cameras = [

@@ -10,7 +10,7 @@ from typing_extensions import Annotated, Self
 from gridsight.settings.base import Strict
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Point = Tuple[Fraction, Fraction]
+Point = Tuple[float, float]
 _MOST_REGIONS = 32
 
 
@@ -26,6 +26,13 @@ class Region(Strict):
         if not name.isprintable() or name.isspace():
             raise ValueError("must be one line of text")
         return name
+
+    @field_validator("points")
+    @classmethod
+    def _within_the_picture(cls, points: list[Point]) -> list[Point]:
+        if not all(0 <= number <= 1 for point in points for number in point):
+            raise ValueError("x and y run from 0 to 1, not pixels; divide them by the picture's width and height")
+        return points
 
 
 class Zone(Region):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from typing import Any
+from typing import Any, Mapping
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from typing_extensions import Self
@@ -34,10 +34,7 @@ class Strict(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             errors = error.errors(include_url=False, include_context=False, include_input=False)
-            problems = [
-                ": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"].replace("Value error, ", "")]))
-                for e in errors[:_MOST_PROBLEMS]
-            ]
+            problems = [_problem(each) for each in errors[:_MOST_PROBLEMS]]
             if len(errors) > _MOST_PROBLEMS:
                 problems.append(f"and {len(errors) - _MOST_PROBLEMS} more")
             raise SettingsError(f"{origin}: {'; '.join(problems)}") from None
@@ -47,6 +44,12 @@ class Strict(BaseModel):
     def given(self) -> dict[str, Any]:
         """The keys that were set, as against left at their defaults."""
         return self.model_dump(exclude_unset=True)
+
+
+def _problem(error: Mapping[str, Any]) -> str:
+    # Pydantic's own words for this name a class, which means nothing to one who writes YAML or JSON.
+    text = "must be a dictionary, as in {key: value}" if error["type"] == "model_type" else error["msg"]
+    return ": ".join(filter(None, [".".join(map(str, error["loc"])), text.replace("Value error, ", "")]))
 
 
 def _shown(key: str) -> str:

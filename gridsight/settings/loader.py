@@ -9,6 +9,7 @@ from typing import Any
 from gridsight.core.errors import SettingsError
 from gridsight.settings.camera import CameraSettings
 from gridsight.settings.cascade import with_cascades
+from gridsight.settings.configs import refuse_model_config
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.paths import anchored, is_file
 from gridsight.settings.service import ServiceSettings
@@ -20,7 +21,12 @@ _OF_ONE_MODEL = {"model", "config", "prototxt", "labels", "calibration"}
 
 def load_settings(path: Path | None = None, model_flags: ModelSettings | None = None) -> ServiceSettings:
     """`model_flags` applies to every model of the file."""
-    settings = _read_file(path) if path else ServiceSettings()
+    try:
+        settings = _read_file(path) if path else ServiceSettings()
+    except SettingsError:
+        if path:
+            refuse_model_config(path)
+        raise
     for key in ServiceSettings.model_fields.keys() - _ONLY_IN_THE_FILE:
         variable = f"GRIDSIGHT_{key.upper()}"
         settings = override(settings, variable, **{key: os.environ.get(variable) or None})

@@ -33,10 +33,10 @@ class ClassRules(Strict):
     """How one class's cells become boxes."""
 
     enabled: bool = True
-    threshold: float = Field(default=0.1, ge=0)
+    threshold: float = Field(default=0.1, ge=0, le=1)
     clustering: Clustering = "dbscan"
     # Cells vote when their coverage is above this (TAO's methods), or at least this (the others).
-    coverage_threshold: float = Field(default=0.005, ge=0)
+    coverage_threshold: float = Field(default=0.005, ge=0, le=1)
     nms_iou: float = Field(default=0.5, ge=0, le=1)
     eps: float = Field(default=0.3, ge=0)
     # TAO: the summed coverage round a core cell. DeepStream: minBoxes. group-rectangles: group-threshold.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Collection
 
 from gridsight.core.errors import ModelError, SettingsError
-from gridsight.settings.configs import read_model_config
+from gridsight.settings.configs import read_model_config, refuse_model_config
 from gridsight.settings.labels import read_labels
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.named import NAMED_MODELS, NamedModel
@@ -39,6 +39,8 @@ def resolve(settings: ModelSettings, config: ModelSettings | None = None) -> Mod
 
     `config` is what `settings.config` says, if the caller has read it already.
     """
+    if settings.model == BUILT_IN_MODEL.stem and not is_file(settings.model):
+        settings = _updated(settings, model=BUILT_IN_MODEL)
     named = _named_model(settings.model)
     if settings.config is not None:
         settings = _over_config(settings, config or read_model_config(settings.config), settings.config, named)
@@ -47,6 +49,7 @@ def resolve(settings: ModelSettings, config: ModelSettings | None = None) -> Mod
     if settings.model is None:
         return _updated(settings, model=BUILT_IN_MODEL)
     _refuse_unreadable(Path(settings.model))
+    refuse_model_config(Path(settings.model))
     return settings
 
 

@@ -133,7 +133,11 @@ def test_an_event_shows_the_best_view():
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ({"zones": [{"name": "a", "points": [[0, 0], [640, 0], [640, 480]]}]}, "less than or equal to 1"),
+        (
+            {"zones": [{"name": "a", "points": [[0, 0], [640, 0], [640, 480]]}]},
+            "zones.0.points: .* not pixels",
+        ),
+        ({"lines": [{"name": "a", "points": [[-0.1, 0], [1, 1]]}]}, "from 0 to 1"),
         ({"zones": [{"name": "a", "points": [[0, 0], [0.5, 0.5], [1, 1]]}]}, "one line"),
         ({"zones": [MIDDLE_LINE]}, "at least 3"),
         ({"lines": [{"name": "a", "points": [[1, 1], [1, 1]]}]}, "same point"),

@@ -106,6 +106,8 @@ def test_cameras_are_added_and_removed(page):
         page.get_by_label("Camera address").fill(source)
         page.get_by_role("button", name="Add camera").click()
 
+    add("back yard", "rtsp://127.0.0.1/a")
+    expect(page.locator("#camera-error")).to_contain_text("The name must be")
     add("yard", "yard.mp4")
     expect(page.locator("#camera-error")).to_contain_text("must have an rtsp")
     page.get_by_text("Login").click()

@@ -71,7 +71,7 @@ async function change(path, options) {
     await refreshCameras();
     return true;
   } catch (failure) {
-    error.textContent = failure.message;
+    error.textContent = failure.message.replace(/^camera: id:/, "The name"); // as the form calls it
     return false;
   }
 }

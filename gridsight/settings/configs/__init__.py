@@ -41,9 +41,17 @@ def read_model_config(path: Path) -> ModelSettings:
 
 def is_model_config(path: Path) -> bool:
     try:
-        return _reader(_read(path)) is not None
+        return path.is_file() and _reader(_read(path)) is not None
     except OSError:
         return False
+
+
+def refuse_model_config(path: Path) -> None:
+    """For where a model or a settings file is wanted: nvinfer's users call this file "the config"."""
+    if is_model_config(path):
+        raise SettingsError(
+            f"{path} is an nvinfer config or a TAO spec; pass it as --model-config, or as a model's key 'config'"
+        )
 
 
 def _read(path: Path) -> str:

@@ -24,6 +24,10 @@ _NO_EFFECT = {
 
 def complete_rules(origin: str, **rules: Any) -> dict[str, Any]:
     """Every rule, so that neither gridsight's defaults nor a model's own add to what the file says."""
+    for key in ("threshold", "coverage_threshold"):
+        # A threshold above 1 is the usual way to turn a class off.
+        if rules.get(key, 0) > 1:
+            rules.update({key: 1, "enabled": False})
     return ClassRules.parse({**_NO_EFFECT, **rules}, origin).given()
 
 

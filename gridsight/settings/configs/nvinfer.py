@@ -143,8 +143,6 @@ def _rules(properties: Group, group: Group) -> dict[str, Any]:
     before, after = group.number("pre-cluster-threshold", default=0.2), group.number("post-cluster-threshold")
     rules: dict[str, Any] = {
         "clustering": clustering,
-        # A threshold above 1 is the usual way to turn a class off.
-        "enabled": before <= 1,
         "coverage_threshold": before,
         "nms_iou": group.number("nms-iou-threshold", default=0.3, most=1),
         "top_k": group.integer("topk") if "topk" in group.values else None,
