@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Iterable, Sequence, TextIO
 
@@ -14,6 +14,7 @@ import cv2
 
 from gridsight.analytics.events import Event
 from gridsight.cli.inputs import VIDEO_SUFFIXES, Input
+from gridsight.cli.painter import Painter
 from gridsight.core.errors import InputError, SettingsError
 from gridsight.media.draw import annotated_jpeg, draw
 from gridsight.media.h264.writer import VideoWriter, check_name
@@ -223,26 +224,28 @@ class _Annotated(Writer):
             self._files = dict.fromkeys(inputs, path)
         self.targets = self._files.values()
         self._video: tuple[Input, VideoWriter] | None = None
+        self._painter = Painter()
 
     def write(self, item: Input, result: Result) -> None:
         if not item.is_video:
-            self._write_photo(self._files[item], result)
+            path = self._files[item]
+            self._painter.add(result, partial(_annotated_file, path.suffix), partial(_save, path))
             return
         if self._video is None or self._video[0] is not item:
             self.close()
             self._video = item, VideoWriter(self._files[item])
-        self._video[1].write(*result)
+        self._painter.add(result, lambda result: draw(*result), partial(self._video[1].write, result.frame.time))
 
     def close(self) -> None:
         video, self._video = self._video, None
-        if video:
-            video[1].close()
+        with video[1] if video else nullcontext():
+            self._painter.finish()
 
-    def _write_photo(self, path: Path, result: Result) -> None:
-        if path.suffix.lower().startswith(".j"):
-            _save(path, annotated_jpeg(*result))
-            return
-        encoded, content = cv2.imencode(path.suffix, draw(*result))
-        if not encoded:
-            raise InputError(f"the picture is too large for {path.suffix}; annotate to a .jpg or .png file")
-        _save(path, content.tobytes())
+
+def _annotated_file(suffix: str, result: Result) -> bytes:
+    if suffix.lower().startswith(".j"):
+        return annotated_jpeg(*result)
+    encoded, content = cv2.imencode(suffix, draw(*result))
+    if not encoded:
+        raise InputError(f"the picture is too large for {suffix}; annotate to a .jpg or .png file")
+    return content.tobytes()

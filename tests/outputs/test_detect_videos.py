@@ -47,6 +47,16 @@ def test_photos_and_videos_mix_and_a_bad_video_fails_alone(detect, tmp_path):
     assert [len(decoded(tmp_path / "out" / name)) for name in ("clip.jpg", "clip.mp4", "clip-2.mp4")] == [1, 8, 2]
 
 
+def test_each_of_many_photos_is_drawn_into_its_own_file_and_the_last_failure_is_told(detect, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(24):
+        cv2.imwrite(f"in/{number:02}.png", scene(number % 8))
+    (tmp_path / "out/23.jpg").mkdir(parents=True)
+    run = detect("in", "--annotate", "out")
+    assert run.code == 1 and "23.jpg" in run.err
+    assert [place_of(cv2.imread(f"out/{number:02}.jpg")) for number in range(23)] == [n % 8 for n in range(23)]
+
+
 def test_kitti_and_coco_have_an_entry_for_each_frame(detect, tmp_path):
     assert detect("clip.mp4", "--format", "kitti", "-o", "labels").code == 0
     assert sorted(path.name for path in tmp_path.glob("labels/clip/*")) == [f"{n:06}.txt" for n in range(8)]

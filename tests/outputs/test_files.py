@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from gridsight.core.errors import DeviceError, InputError, SettingsError
+from gridsight.media.draw import draw
 from gridsight.media.h264.encoders import Encoder
 from gridsight.media.h264.jetson import JetsonEncoder
 from gridsight.media.h264.record import Recorder
@@ -43,7 +44,7 @@ def test_file_keeps_every_frame_at_its_time_with_its_own_box(tmp_path, encoder, 
     path = tmp_path / "new" / "rtsp:a b.mp4"
     with VideoWriter(path, encoder) as writer:
         for index, time in enumerate(times):
-            writer.write(plain(size, 4 * index, time=time), found([(6 * index, 50, 300, 200)], size))
+            writer.write(time, draw(plain(size, 4 * index), found([(6 * index, 50, 300, 200)], size)))
     frames = decoded(path)
     assert [time for time, _ in frames] == pytest.approx(times - times[0], abs=1e-4)
     for index, (_, picture) in enumerate(frames):
@@ -70,7 +71,7 @@ def test_gpu_without_nvenc_or_with_it_gives_a_video(tmp_path):
     encoder = Encoder(OutputSettings())
     with VideoWriter(tmp_path / "out.mp4", encoder) as writer:
         for index in range(10):
-            writer.write(plain(SIZE, time=index / 10), found([], SIZE))
+            writer.write(index / 10, noise(index))
     print(encoder.description)
     assert "h264_nvenc" in encoder.description or "nvv4l2h264enc" in encoder.description
     assert len(decoded(tmp_path / "out.mp4")) == 10
@@ -81,7 +82,7 @@ def test_change_of_size_and_repeated_times_lose_no_frame(tmp_path, suffix):
     path = tmp_path / f"out{suffix}"
     with VideoWriter(path) as writer:
         for size, time in [(SIZE, 0), (SIZE, 0), ((100, 200), 0.1), (SIZE, 0.05)]:
-            writer.write(plain(size, 200, time=time), found([], size))
+            writer.write(time, plain(size, 200).to_bgr())
     pictures = [picture for _, picture in decoded(path)]
     assert [picture.shape for picture in pictures] == [(240, 320, 3)] * 4
     assert (pictures[2][120, :, 0] > 100).sum() == pytest.approx(120, abs=2)
@@ -90,7 +91,7 @@ def test_change_of_size_and_repeated_times_lose_no_frame(tmp_path, suffix):
 def test_file_has_the_length_of_its_source(tmp_path):
     with VideoWriter(tmp_path / "out.mp4") as writer:
         for index in range(10):
-            writer.write(plain(SIZE, time=index / 5), found([], SIZE))
+            writer.write(index / 5, noise(index))
     with av.open(str(tmp_path / "out.mp4")) as container:
         assert container.duration == 2_000_000
 
@@ -100,7 +101,7 @@ def test_bad_destinations_are_named(tmp_path):
         VideoWriter(tmp_path / "out.gif")
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot write"), VideoWriter(tmp_path / "file" / "out.mp4") as writer:
-        writer.write(plain(SIZE), found([], SIZE))
+        writer.write(0, noise(0))
 
 
 def record(folder, frames, after_each=lambda: None, **settings):

@@ -1,4 +1,4 @@
-"""An annotated video file."""
+"""A video file."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ from typing import Iterator
 
 import av
 
-from gridsight.core.detections import Detections
 from gridsight.core.errors import InputError, SettingsError
-from gridsight.core.frame import Frame
-from gridsight.media.draw import draw
+from gridsight.core.frame import Pixels
 from gridsight.media.h264.encoders import Encoder
 from gridsight.media.h264.mux import TICKS, Muxer, Packet
 from gridsight.settings.outputs import OutputSettings
@@ -40,11 +38,11 @@ class VideoWriter:
         self._held: Packet | None = None
         self._duration = TICKS // 30
 
-    def write(self, frame: Frame, detections: Detections) -> None:
+    def write(self, seconds: float, picture: Pixels) -> None:
         if self._start is None:
-            self._start = frame.time
+            self._start = seconds
         with self._explained():
-            self._add(self._encoder.encode(draw(frame, detections), frame.time - self._start))
+            self._add(self._encoder.encode(picture, seconds - self._start))
 
     def close(self) -> None:
         with self._explained(), self._open:
