@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 
 class CameraMetrics(Collector):
-    def __init__(self, statuses: Callable[[], list[dict[str, Any]]], jpegs: Callable[[], int]) -> None:
-        self._statuses, self._jpegs = statuses, jpegs
+    def __init__(
+        self,
+        statuses: Callable[[], list[dict[str, Any]]],
+        jpegs: Callable[[], int],
+        labels: Mapping[str, Sequence[str]],
+    ) -> None:
+        """`labels` are each model's."""
+        self._statuses, self._jpegs, self._labels = statuses, jpegs, labels
 
     def collect(self) -> Iterator[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -38,14 +44,14 @@ class CameraMetrics(Collector):
         output_up = gauge("output_up", "1 while the output is being written.", "output")
         output_dropped = counter("output_dropped", "Frames that the output was too slow for.", "output")
         for status in self._statuses():
-            id = status["id"]
+            id, labels = status["id"], self._labels[status["model"]]
             up.add_metric([id], status["state"] == "live")
             for key, family in counts.items():
                 family.add_metric([id], status[key])
             tracks.add_metric([id], status["tracks"])
-            for zone, key, label, count in _flat(status["zones"]):
+            for zone, key, label, count in _flat(status["zones"], labels):
                 zones[key].add_metric([id, zone, label], count)
-            for line, direction, label, count in _flat(status["lines"]):
+            for line, direction, label, count in _flat(status["lines"], labels):
                 crossings.add_metric([id, line, direction, label], count)
             for percentile, milliseconds in (status["latency_ms"] or {}).items():
                 latency.add_metric([id, percentile], milliseconds / 1000)
@@ -57,7 +63,8 @@ class CameraMetrics(Collector):
         yield from (up, latency, *counts.values(), output_up, output_dropped, tracks, *zones.values(), crossings)
 
 
-def _flat(regions: dict[str, Any]) -> Iterator[tuple[str, str, str, float]]:
+def _flat(regions: dict[str, Any], labels: Sequence[str]) -> Iterator[tuple[str, str, str, float]]:
+    """With zeros: Prometheus sees no increase in a series that begins at 1."""
     for name, counts in regions.items():
         for key, by_label in counts.items():
-            yield from ((name, key, label, count) for label, count in by_label.items())
+            yield from ((name, key, label, by_label.get(label, 0)) for label in dict.fromkeys(labels))

@@ -100,7 +100,8 @@ class Service:
         if self.journal:
             supervisor.on_camera(self.journal.follow)
         self._supervisor = self.resources.enter_context(supervisor)
-        self.metrics.registry.register(CameraMetrics(self.statuses, lambda: self.snapshots.drawn))
+        labels = {name: detector.model.labels for name, detector in detectors.items()}
+        self.metrics.registry.register(CameraMetrics(self.statuses, lambda: self.snapshots.drawn, labels))
 
     def statuses(self) -> list[dict[str, Any]]:
         return [self.status_of(camera) for camera in (self._supervisor.list() if self._supervisor else ())]

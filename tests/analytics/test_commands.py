@@ -48,6 +48,7 @@ def test_serve_shows_counts_and_redacts_uploads_and_cameras(tmp_path, walk):
     second = write_one_box_model(tmp_path / "second.onnx")
     with serve("--config", settings, "--redact", "face", "--tiles", "--cascade", second, "--line", LINE) as server:
         wait_until(lambda: server.metric('gridsight_camera_zone_occupancy{camera="door",label="face",zone="all"}'))
+        assert 'zone_left_total{camera="door",label="face",zone="all"} 0.0' in server.http.get("/metrics").text
         assert server.http.get("/v1/streams/door").json()["lines"] == {"middle": {"in": {}, "out": {}}}
         photo = cv2.imencode(".png", STRIPES)[1].tobytes()
         found = server.http.post("/v1/detect", content=photo).json()["detections"]

@@ -176,7 +176,7 @@ def test_redirects_are_followed_without_the_login(server, clip):
         ("rtsp", lambda head, write: None, "no video for 0.5 s"),
         ("http", mjpeg(count=0), "no video for 0.5 s"),
         ("rtsp", reply("200 OK"), "not RTSP"),
-        ("rtsp", reply("404 No", protocol="RTSP/1.0"), "404"),
+        ("rtsp", reply("404 No", protocol="RTSP/1.0"), "404.*check the stream's path"),
         ("rtsp", reply("401 No", "WWW-Authenticate: Digest algorithm=SHA-256", protocol="RTSP/1.0"), "allow MD5"),
         ("http", reply("404 No"), "404"),
     ],

@@ -197,6 +197,8 @@ class Reader:
         reason = getattr(error, "strerror", None) or type(error).__name__
         if "401" in reason:
             return InputError(_BAD_LOGIN)
+        if "400" in reason or "404" in reason:
+            return InputError(f"{reason}; check the stream's path in the URL")
         if self._source.kind == "file" and reason.startswith("Invalid data"):
             return InputError("it is not a video, or it is damaged")
         return InputError(reason)
