@@ -33,7 +33,8 @@ def damaged(draw, seeds):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("examples", [25, pytest.param(3000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("name", READERS)
-def test_damaged_input_gives_a_result_or_our_error(tmp_path, name, examples):
+def test_damaged_input_gives_a_result_or_our_error(tmp_path, caplog, name, examples):
+    caplog.set_level("CRITICAL")  # warnings quote stray bytes, which pytest-xdist cannot pass on
     read, seeds = READERS[name]
     for whole in seeds:
         read(whole, tmp_path)
