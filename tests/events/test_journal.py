@@ -5,8 +5,10 @@ import random
 import sqlite3
 import ssl
 import stat
+import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -194,6 +196,32 @@ def test_a_damaged_page_costs_only_its_own_events(path, seed):
         is_root = start == root_of_events(path)
         assert len(after) >= 120 or is_root
         assert len(after) == 150 or damaged_path(path).exists()
+
+
+def test_a_reader_never_joins_the_damaged_file_to_the_new_ones_log(path, monkeypatch):
+    """It would empty the log's index under the writer, which can end the process with SIGBUS."""
+    connect, opened, mended = sqlite3.connect, threading.Event(), threading.Event()
+
+    def connect_and_stall(*arguments, **options):
+        connection = connect(*arguments, **options)
+        if not opened.is_set():
+            opened.set()
+            mended.wait(0.5)
+        return connection
+
+    with store_at(path) as store, ThreadPoolExecutor() as pool:
+        store.write([new("garbled"), new(), new()])
+        with store.open() as writer:
+            writer.execute("UPDATE events SET record = '{' WHERE kind = 'garbled'")
+        with pytest.raises(sqlite3.DatabaseError):
+            sequences(store)
+        monkeypatch.setattr(sqlite3, "connect", connect_and_stall)
+        found = pool.submit(store.find, {}, 10, after=1)
+        assert opened.wait(30)
+        store.write([new()])
+        mended.set()
+        assert [event["sequence"] for event in found.result()] == [3, 2]
+        assert sequences(store) == [2, 3, 4]
 
 
 def root_of_events(path):

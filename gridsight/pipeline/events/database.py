@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shutil
 import sqlite3
-from contextlib import closing, contextmanager, suppress
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Collection, Iterator
 
@@ -34,10 +35,18 @@ PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
 PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;
 """
 _SMALLEST_EVENT_BYTES = 100
+# SQLite opens a file's log by name, at the first read. With another file's, it would crash that one's writer.
+_names = threading.Lock()
 
 
-def open_reader(path: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True))
+@contextmanager
+def open_reader(path: Path) -> Iterator[sqlite3.Connection]:
+    """For any thread."""
+    with ExitStack() as opened:
+        with _names:
+            reader = opened.enter_context(_connect_to_read(path))
+            reader.execute("PRAGMA schema_version").fetchall()
+        yield reader
 
 
 def open_writer(path: Path) -> sqlite3.Connection:
@@ -68,8 +77,12 @@ def parse_record(record: bytes) -> dict[str, Any]:
 def mend(path: Path, receivers: Collection[str]) -> None:
     """Keeps the damaged file aside, and puts one with what can still be read in its place."""
     _beside(damaged_path(path), "-wal").unlink(missing_ok=True)
-    with _replacing(path) as new, open_reader(path) as old:
+    with _replacing(path) as new, _connect_to_read(path) as old:
         _rescue(old, new, path, receivers)
+
+
+def _connect_to_read(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True))
 
 
 def _is_empty(path: Path) -> bool:
@@ -107,14 +120,15 @@ def _finish_replacing(path: Path) -> None:
     """Each step may be done again after a kill."""
     if not _beside(path, ".new").exists():
         return
-    if path.exists() and path.stat().st_size:
-        with suppress(FileNotFoundError):
-            _beside(path, "-wal").replace(_beside(damaged_path(path), "-wal"))
-        path.replace(damaged_path(path))
-    for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
-        _beside(path, suffix).unlink(missing_ok=True)
-    sync(path.parent)
-    _beside(path, ".new").replace(path)
+    with _names:
+        if path.exists() and path.stat().st_size:
+            with suppress(FileNotFoundError):
+                _beside(path, "-wal").replace(_beside(damaged_path(path), "-wal"))
+            path.replace(damaged_path(path))
+        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
+            _beside(path, suffix).unlink(missing_ok=True)
+        sync(path.parent)
+        _beside(path, ".new").replace(path)
     sync(path.parent)
 
 
