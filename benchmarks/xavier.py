@@ -35,7 +35,7 @@ def xavier(bench: Bench) -> Rows:
         stack.enter_context(patch.multiple(jetson, **JETSON_ELEMENTS))
         detector = stack.enter_context(bench.detector()) if bench.backend == "tensorrt" else None
 
-        def deliver(camera: int, frame: Frame, arrival: float) -> None:
+        def deliver(camera: int, frame: Frame) -> None:
             arrived.append(camera)
             if detector:
                 detector.finder.find(frame, slot=camera)

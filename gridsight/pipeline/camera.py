@@ -162,7 +162,8 @@ class Camera:
             **self._analysis.status(),
         }
 
-    def _submit(self, frame: Frame, arrival: float) -> None:
+    def _submit(self, frame: Frame) -> None:
+        arrival = frame.arrival or time.monotonic()
         started = self._analysis.start(frame, slot=self)
         if not started.carried:
             self._pending.append(_Pending(started, arrival))

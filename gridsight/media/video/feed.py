@@ -27,15 +27,12 @@ _MAX_LATE_SECONDS = 0.25
 
 
 class Feed:
-    """Calls `deliver` with each frame, on a thread of its own, for ever. A file plays at its own pace, like a camera.
-
-    `deliver` also gets the frame's arrival, by `time.monotonic`.
-    """
+    """Calls `deliver` with each frame, on its own thread, for ever. A file plays at its own pace, like a camera."""
 
     def __init__(
         self,
         settings: VideoSettings,
-        deliver: Callable[[Frame, float], None],
+        deliver: Callable[[Frame], None],
         *,
         name: str,
         max_fps: float | None = None,
@@ -77,7 +74,7 @@ class Feed:
         """Returns at once."""
         self._stopped.set()
         # Else it and its owner would hold each other until a full garbage collection.
-        self._deliver = lambda frame, arrival: None
+        self._deliver = lambda frame: None
         reader = self._reader
         if reader:
             reader.interrupt()
@@ -122,12 +119,11 @@ class Feed:
                 return
             if not opened:
                 reader.open()
-            live = reader.timing.live
-            for frame in reader.frames(self._admit if live else self._admit_when_due, self._index):
+            for frame in reader.frames(self._admit if reader.timing.live else self._admit_when_due, self._index):
                 if self.state != "live":
                     log.info("%s is live: %dx%d, decoder %s", self._name, frame.width, frame.height, reader.decoder)
                     self.state, self.error = "live", None
-                self._deliver(frame, reader.arrival if live else time.monotonic())
+                self._deliver(frame)
             # A file's last frame is shown for its time too.
             self._stopped.wait(float(1 / (reader.timing.rate or 25)))
         finally:

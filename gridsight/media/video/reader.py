@@ -40,8 +40,6 @@ class Reader:
         self.timing = Timing(live=True)
         self.skipped = 0
         """Pictures that were not decoded, so as to catch up with a live source."""
-        self.arrival = 0.0
-        """When a live source's latest frame arrived, by `time.monotonic`."""
         self._settings, self._gpu = settings, gpu
         self._source = settings.origin
         self._link = Link(settings, guarded)
@@ -80,19 +78,19 @@ class Reader:
         """`wanted` is asked with each picture's time, before the picture costs a copy. A camera's end is an error."""
         timing = self.timing
         tick, step = float(timing.time_base), round(1 / (timing.rate or 25) / timing.time_base) or 1
-        origin, ticks = None, -step
+        origin, ticks, arrival = None, -step, None
         try:
             for index, (pts, look, keep) in enumerate(self._pictures, first_index):
                 if timing.live:
-                    self.arrival = self._link.heard
-                    moment = time.time() - (time.monotonic() - self.arrival)
+                    arrival = self._link.heard
+                    moment = time.time() - (time.monotonic() - arrival)
                 else:
                     if pts is not None and (origin is None or pts - origin <= ticks):
                         origin = pts - ticks - step  # the first frame, or a recording that starts its clock again
                     ticks = ticks + step if pts is None or origin is None else pts - origin
                     moment = ticks * tick
                 if wanted is None or wanted(moment):
-                    yield Frame(keep(), *look, index, moment, self.arrival if timing.live else None)
+                    yield Frame(keep(), *look, index, moment, arrival)
             if timing.live:
                 raise InputError("the camera closed the connection")
         except Exception as error:

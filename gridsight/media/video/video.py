@@ -32,7 +32,7 @@ class _Newest:
         self._closed = False
         self._changed = threading.Condition()
 
-    def put(self, frame: Frame, _arrival: float) -> None:
+    def put(self, frame: Frame) -> None:
         with self._changed:
             self.dropped += self._frame is not None
             self._frame = frame
