@@ -49,6 +49,8 @@ class Detections:
         return len(self.confidence)
 
     def __getitem__(self, selection: Any) -> Detections:
+        if isinstance(selection, bool):  # `found[found.labels == "car"]` would give nothing, unnoticed
+            raise TypeError("index with a mask, not one bool; `labels` is a list, so make the mask from `class_id`")
         rows = np.atleast_1d(np.arange(len(self))[selection])
         parent = self.parent
         if parent is not None:

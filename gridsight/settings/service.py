@@ -12,6 +12,8 @@ from gridsight.settings.camera import CameraSettings
 from gridsight.settings.events import EventSettings
 from gridsight.settings.model import ModelSettings
 
+_SWITCH_WORDS = ("true", "false", "on", "off", "yes", "no", "none")
+
 
 class ServiceSettings(Strict):
     version: Literal[1] = 1
@@ -59,4 +61,6 @@ class ServiceSettings(Strict):
         text = key.get_secret_value().strip()
         if not (text and text.isascii() and text.isprintable()):
             raise ValueError("the key must be printable ASCII, and not empty")
+        if text.lower() in _SWITCH_WORDS:
+            raise ValueError("this is the key itself; to turn it on or off, set auth to key or none")
         return SecretStr(text)

@@ -11,10 +11,12 @@ from gridsight.core.errors import InputError
 
 Kind = Literal["rtsp", "http", "file", "usb", "csi"]
 
-MAX_LENGTH = 2048
+# FFmpeg's limit. Signed URLs take over half of it.
+MAX_LENGTH = 4095
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
 _HOST_THEN_PATH = re.compile(r"(?:^|@)(?:localhost|\[[\w:.]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?/")
+_ONLY_A_HOST = re.compile(r"[\w-]+(?:\.[\w-]+)+/")
 # Taken for a file's name, its password would be shown.
 _MISTYPED_URL = re.compile(r"\s*(rtsps?|https?)(:/|//)|([^/]*//)?[^/:]*:.*@", re.IGNORECASE)
 # Python keeps a file name's bytes that are not UTF-8 as the surrogates from dc80 to dcff.
@@ -90,7 +92,7 @@ class Source:
 def _network(scheme: str, rest: str) -> Source:
     # People paste passwords as they are, so the login runs to the last @.
     login, _, location = rest.rpartition("@")
-    if "/" in login and ":" not in login:
+    if ("/" in login and ":" not in login) or _ONLY_A_HOST.match(login):
         login, location = "", rest
     elif "/" in login.partition(":")[0] or _HOST_THEN_PATH.search(login):
         raise InputError("it is unclear where the URL's password ends; write @ as %40 in the password and the path")

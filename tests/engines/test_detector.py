@@ -37,6 +37,12 @@ def red_detector(tmp_path_factory, backend):
         yield detector
 
 
+def test_comparing_the_list_of_labels_is_no_mask(tmp_path):
+    found = detect(write_one_box_model(tmp_path / "m.onnx"))
+    with pytest.raises(TypeError, match="class_id"):
+        found[found.labels == "class0"]
+
+
 def test_one_cell_decodes_to_its_box(tmp_path):
     coverage, boxes = grids([])
     coverage[0, 10, 20], boxes[:, 10, 20] = 0.9, (1, 0.5, 1, 0.5)

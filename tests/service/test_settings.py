@@ -44,6 +44,7 @@ def test_the_example_overrides_nothing_that_a_model_recommends():
         ("port: eighty", "port: "),
         ("version: 2", "version: "),
         ("api_key: ' '", "api_key: "),
+        ("api_key: false", "set auth to key or none"),
         ("- a list", "dictionary"),
         ('api_key: "hunter2', "not valid YAML"),
     ],

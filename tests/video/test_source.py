@@ -35,6 +35,7 @@ def test_passwords_may_be_pasted_as_they_are(password):
         ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=***"),
         ("https://[::1]:81/a@b?access_token=hunter2", None),
         ("rtsp://cam/a@b", "rtsp://cam/a@b"),
+        ("rtsp://10.0.0.2/play?t=12:00&u=a@b", "rtsp://10.0.0.2/play?t=12:00&u=a@b"),
         ("rtsp://admin:hunter2@10.0.0.2/a@b", None),
         ("rtsp://admin:hunter2", None),
         ("rtsp://admin:hunter2@cam:99999/", None),
