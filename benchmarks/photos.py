@@ -42,7 +42,7 @@ def tao(bench: Bench) -> Rows:
 
 
 def folder(bench: Bench) -> Rows:
-    with folder_of(bench.jpegs, 4000 if bench.backend == "tensorrt" else 100) as directory:
+    with folder_of(bench.jpegs, 4000 if bench.backend == "tensorrt" else 400) as directory:
         return {"CLI, a folder to JSON Lines": run_detect(directory, *bench.options)}
 
 

@@ -11,6 +11,7 @@ from typing import Any, Iterable, Iterator, NamedTuple, Union, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from gridsight.core import heap
 from gridsight.core.detections import Detections
 from gridsight.core.errors import GridsightError, InputError
 from gridsight.core.frame import Frame
@@ -44,6 +45,7 @@ class Detector:
         else:
             settings = ModelSettings.parse({**options, "model": os.fspath(model)} if model else options)
         self.finder = Finder(settings)
+        heap.expect_pictures()
         self.batcher, self.model = self.finder.batcher, self.finder.batcher.model
         self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="photo-decoder")
         self._closed = False

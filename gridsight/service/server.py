@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
@@ -17,6 +16,7 @@ from typing import NoReturn
 
 import uvicorn
 
+from gridsight.core import heap
 from gridsight.core.errors import GridsightError
 from gridsight.service.access import Access
 from gridsight.service.app import make_app
@@ -33,7 +33,6 @@ _LOAD_GRACE_SECONDS = 0.5
 # After a fault: the time for which probes and new requests are told of it.
 _UNREADY_SECONDS = 1
 _TICKS_IN_TEN_SECONDS = 100
-_M_ARENA_MAX = -8
 
 
 class _Server(uvicorn.Server):
@@ -93,8 +92,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: ServiceSettings) -> NoReturn:
     """Ends the process after SIGTERM or SIGINT. Raises what kept a model from loading."""
-    # Else glibc deals threads out to eight heaps for each core, and each heap grows to the most that it ever held.
-    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    heap.use_two_heaps()
     with _listen(settings.host, settings.port) as listener:
         address, port = listener.getsockname()[:2]
         server = _Server(Service(settings, Access(settings, address)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from typing import Any, Callable, TypeVar
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from gridsight.core import heap
 from gridsight.core.errors import BusyError, InputError, SettingsError
 from gridsight.engines.cpu import usable_cores
 from gridsight.pipeline.broadcast import Broadcast
@@ -119,8 +119,8 @@ class Service:
     def return_memory(self) -> None:
         """Call it now and then. After a burst, glibc would keep hundreds of MB that a Jetson's GPU could use."""
         unused, self.budget.peak = self.budget.peak - self.budget.used, self.budget.used
-        if unused > _WORTH_RETURNING_BYTES and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            self._workers.submit(trim, ctypes.c_size_t(0))
+        if unused > _WORTH_RETURNING_BYTES:
+            self._workers.submit(heap.return_free_memory)
 
     def close(self) -> None:
         self._workers.shutdown()
