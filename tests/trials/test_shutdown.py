@@ -154,7 +154,7 @@ def test_a_signal_at_any_moment_of_the_start(tmp_path, number):
         if listening:
             assert code == 0 and "Traceback" not in log.read_text()
         else:  # nothing has been accepted yet, and it may end as any Python program does
-            assert code in (0, -number, 128 + number)
+            assert code in (0, 1, -number, 128 + number)
 
 
 def cpu_seconds(process):
