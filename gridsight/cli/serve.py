@@ -1,8 +1,8 @@
 """`gridsight serve`."""
 
 import itertools
+import os
 import signal
-import sys
 from typing import List, Optional
 
 import typer
@@ -51,8 +51,9 @@ def serve(
     if options.model_fields_set and not cameras:
         raise SettingsError("the Video options need a SOURCE or a configured camera; through the API, send their keys")
     settings = settings.model_copy(update={"cameras": cameras})
-    # Importing the web framework takes seconds on a Jetson.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # Importing the web framework takes seconds on a Jetson, and may swallow an exception that a signal raises.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
     from gridsight.service import server
 
     server.serve(settings)
