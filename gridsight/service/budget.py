@@ -29,8 +29,6 @@ class Budget:
     def __init__(self, limit: int, most_shares: int, patience: float = 10) -> None:
         self.limit, self.most_shares, self.patience = limit, most_shares, patience
         self.used = self._shares = 0
-        self.peak = 0
-        """The most that was used. Its reader resets it."""
         self._working = self._finished = 0
         self._seconds_each = self._last_progress = 0.0
         self._waiting: dict[Share, tuple[int, asyncio.Future[None]]] = {}
@@ -118,7 +116,6 @@ class Share:
         budget = self._budget
         budget._waiting.pop(self, None)
         budget._shares -= 1
-        budget.peak = max(budget.peak, budget.used)
         budget.used -= self.held
         if self.working:
             budget._finish()

@@ -33,8 +33,6 @@ from gridsight.settings.service import ServiceSettings
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_WORTH_RETURNING_BYTES = 64 << 20
-
 
 class Service:
     def __init__(self, settings: ServiceSettings, access: Access) -> None:
@@ -117,10 +115,8 @@ class Service:
         return self._supervisor
 
     def return_memory(self) -> None:
-        """Call it now and then. After a burst, glibc would keep hundreds of MB that a Jetson's GPU could use."""
-        unused, self.budget.peak = self.budget.peak - self.budget.used, self.budget.used
-        if unused > _WORTH_RETURNING_BYTES:
-            self._workers.submit(heap.return_free_memory)
+        """Call it now and then. glibc would keep all that it ever held, which a Jetson's GPU could use."""
+        self._workers.submit(heap.return_free_memory)
 
     def close(self) -> None:
         self._workers.shutdown()

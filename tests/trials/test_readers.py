@@ -85,7 +85,7 @@ def test_a_path_that_cannot_be_looked_up_is_a_missing_file(tmp_path, name, start
         assert read(re.sub(rb"[\w/]+\.(txt|onnx|jpg|mp4)", start + rb"\g<0>", whole), tmp_path)
 
 
-@pytest.mark.parametrize("text", ["010", "1.10", "1_0", "0x1F", "12:30", "no", "2026-05-01", "12345678901234567890123"])
+@pytest.mark.parametrize("text", ["010", "1.10", "1_0", "0x1F", "12:30", "y", "2026-05-01", "12345678901234567890123"])
 def test_text_in_the_settings_is_taken_as_written(tmp_path, text):
     read, (whole,) = READERS["settings"]
     content = whole.decode().replace("Bearer hunter2", text).replace("key: hunter2", f"key: {text}")
