@@ -187,9 +187,14 @@ def test_failures_name_their_cause(scheme, answer, cause):
 
 
 def test_a_slow_loop_gets_the_newest_frame_and_outlasts_a_restart(server, clip):
+    def replaced(video):
+        """On a busy machine `dropped` also counts pictures that were never decoded, and so have no index."""
+        return video.dropped - video._feed.skipped
+
     with open_video(server.publish(clip).url, decoder="software") as video:
         first = next(video)
-        wait_until(lambda: video.dropped >= 10)
+        earlier = replaced(video)
+        wait_until(lambda: replaced(video) >= earlier + 10)
         assert next(video).index > first.index + 10
         server.stop()
         server.start()
