@@ -13,7 +13,8 @@ from urllib.parse import unquote
 
 from gridsight.core.errors import InputError, SettingsError, TooLargeError
 from gridsight.media.photos import PHOTO_SUFFIXES, Photo, photos_in
-from gridsight.settings.source import Source
+from gridsight.settings.paths import is_file
+from gridsight.settings.source import Source, looks_like_uri
 
 if TYPE_CHECKING:
     import requests
@@ -22,7 +23,6 @@ VIDEO_SUFFIXES = frozenset(
     {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg"}
     | {".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
 )
-_URI = re.compile(r"[\w+.-]+://|\s*(?i:rtsps?|https?)(:/|//)|/dev/(video\d|v4l/)")
 _LARGEST_DOWNLOAD = 64 << 20
 _STALL_SECONDS, _DOWNLOAD_SECONDS = 15, 300
 
@@ -45,12 +45,12 @@ class Input:
 def find_inputs(arguments: Sequence[str], on_error: Callable[[str, Exception], None]) -> list[Input]:
     inputs = []
     for argument in arguments:
-        if _URI.match(argument):
-            inputs.append(_from_uri(argument, alone=len(arguments) == 1))
-        elif argument == "-":
+        if argument == "-":
             inputs.append(Input("-", PurePath("stdin.jpg"), lambda: Photo(sys.stdin.buffer.read())))
         elif os.path.isdir(argument):  # noqa: PTH112 (Path("") is the current folder, and Path.is_dir can raise)
             inputs += _from_folder(Path(argument), on_error)
+        elif looks_like_uri(argument) and not is_file(argument):
+            inputs.append(_from_uri(argument, alone=len(arguments) == 1))
         else:
             inputs.append(_from_file(Path(argument), PurePath(Path(argument).name or "photo")))
     return inputs
@@ -64,7 +64,7 @@ def _from_file(path: Path, name: PurePath) -> Input:
 
 def _from_uri(uri: str, alone: bool) -> Input:
     try:
-        source = Source.parse(uri)
+        source = Source.parse(uri, drop_fragment=True)
     except InputError as error:
         raise SettingsError(str(error)) from None
     if source.kind == "file":

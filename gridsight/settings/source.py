@@ -15,6 +15,17 @@ Kind = Literal["rtsp", "http", "file", "usb", "csi"]
 MAX_LENGTH = 4095
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
+_URI = re.compile(r"([\w+.:,-]+?)://(.*)")
+_DEVICE = re.compile(r"/dev/(video\d|v4l/)")
+# Up to an @ that is in the path: it follows an address, or a dotted host and then a slash.
+_AT_IN_A_PATH = re.compile(
+    r"([^/?#]*@)?((localhost|\[[\w:.]+\]|\d+(\.\d+){3})(:\d+)?[/?#].*|[\w-]+(\.[\w-]+)+(:\d+)?(/.*)?/)"
+)
+# No host is named like the end of logo@2x.png.
+_PHOTO = r"[^?#]*\.(?i:jpe?g|png|webp|bmp|tiff?)"
+_HOST_THEN_PHOTO = re.compile(rf"([^/?#]*@)?[\w.-]+(:\d+)?/(?=[^@]*@[^@]*$){_PHOTO}([?#].*)?")
+# A password may be pasted with its #.
+_BEFORE_FRAGMENT = re.compile(r"([?&](pass|pw)\w{0,20}=[^&]*|[^#])*", re.IGNORECASE)
 _HOST_THEN_PATH = re.compile(r"(?:^|@)(?:localhost|\[[\w:.]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?/")
 _ONLY_A_HOST = re.compile(r"[\w-]+(?:\.[\w-]+)+/")
 # Taken for a file's name, its password would be shown.
@@ -41,18 +52,18 @@ class Source:
     """Of a USB or CSI camera."""
 
     @classmethod
-    def parse(cls, text: str) -> Source:
-        """Its errors never quote `text`."""
+    def parse(cls, text: str, drop_fragment: bool = False) -> Source:
+        """Its errors never quote `text`. Only web links have fragments: in a camera's URL, # is an ordinary sign."""
         if not text.strip() or len(text) > MAX_LENGTH or _NO_TEXT.search(text.strip()):
             raise InputError(f"a source is one line of 1 to {MAX_LENGTH} characters")
-        match = re.fullmatch(r"([\w+.:,-]+?)://(.*)", text.strip())
+        match = _URI.fullmatch(text.strip())
         if not match:
             if _MISTYPED_URL.match(text):
                 raise InputError("a camera's URL starts with rtsp://, rtsps://, http:// or https://")
-            return _device("usb", text) if re.match(r"/dev/(video\d|v4l/)", text) else cls("file", text)
+            return _device("usb", text) if _DEVICE.match(text) else cls("file", text)
         scheme, rest = match[1].lower(), match[2]
         if scheme in _PORTS:
-            return _network(scheme, rest)
+            return _network(scheme, rest, drop_fragment)
         if scheme == "file" and "%00" not in rest:
             return cls("file", unquote(rest))
         if scheme == "v4l2":
@@ -89,13 +100,30 @@ class Source:
         return f"{self.scheme}://{login}{self.authority}{path}"
 
 
-def _network(scheme: str, rest: str) -> Source:
-    # People paste passwords as they are, so the login runs to the last @.
+def looks_like_uri(text: str) -> bool:
+    """Whether `Source.parse` takes it for more than a file's name."""
+    return bool(_URI.match(text.strip()) or _MISTYPED_URL.match(text) or _DEVICE.match(text))
+
+
+def _split_login(rest: str, is_web: bool) -> tuple[str, str]:
+    """People paste passwords as they are, so the login runs to the last @, unless that is plainly in the path."""
     login, _, location = rest.rpartition("@")
     if ("/" in login and ":" not in login) or _ONLY_A_HOST.match(login):
-        login, location = "", rest
-    elif "/" in login.partition(":")[0] or _HOST_THEN_PATH.search(login):
+        return "", rest
+    as_host = re.split(r"[/?#]", location)[0]
+    if is_web and (path := _AT_IN_A_PATH.fullmatch(login) or _HOST_THEN_PHOTO.fullmatch(f"{login}@{as_host}")):
+        prefix = path[1] or ""
+        return prefix[:-1], rest[len(prefix) :]
+    if "/" in login.partition(":")[0] or _HOST_THEN_PATH.search(login) or (login and re.fullmatch(_PHOTO, as_host)):
         raise InputError("it is unclear where the URL's password ends; write @ as %40 in the password and the path")
+    return login, location
+
+
+def _network(scheme: str, rest: str, drop_fragment: bool) -> Source:
+    is_web = scheme.startswith("http")
+    login, location = _split_login(rest, is_web)
+    if is_web and drop_fragment and (kept := _BEFORE_FRAGMENT.match(location)):
+        location = kept[0]
     user, _, password = (part if _STRAY_PERCENT.search(part) else unquote(part) for part in login.partition(":"))
     try:
         parts = urlsplit(f"//{location}", allow_fragments=False)
@@ -105,7 +133,7 @@ def _network(scheme: str, rest: str) -> Source:
     if not re.fullmatch(r"[\w.:%-]+", host):
         raise InputError(f"the URL has no valid host and port; write it as {scheme}://user:password@host:port/path")
     path = quote(location[len(parts.netloc) :], safe="%/?&=:;,+@!$'()*[]~", errors="surrogateescape")
-    return Source("rtsp" if scheme.startswith("rtsp") else "http", path, scheme, host, port, user, password)
+    return Source("http" if is_web else "rtsp", path, scheme, host, port, user, password)
 
 
 def _device(kind: Kind, text: str) -> Source:

@@ -56,20 +56,52 @@ def test_a_name_that_is_not_utf8_survives(detect):
     assert sources(detect(name)) == [name]
 
 
-def test_urls_are_fetched_and_shown_without_secrets(detect):
+@pytest.fixture
+def site():
+    """Serves the current folder, and notes what was asked for."""
+    asked = []
+
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *_):
-            pass
+            asked.append(self.path)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as site:
-        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
-        host = f"127.0.0.1:{site.server_port}"
-        done = detect(f"http://me:a/[hunter2@{host}/in/a.jpg?n=1&pw=hunter2", f"http://me:hunter2@{host}/none.jpg")
-        mistyped = detect(f"rtsp:/me:hunter2@{host}/camera")
-        site.shutdown()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def test_urls_are_fetched_and_shown_without_secrets(detect, site):
+    host, _ = site
+    done = detect(f"http://me:a/[hunter2@{host}/in/a.jpg?n=1&pw=hunter2", f"http://me:hunter2@{host}/none.jpg")
     assert (done.code, sources(done)) == (1, [f"http://***@{host}/in/a.jpg?n=1&pw=***"])
     assert "404" in done.err and "hunter2" not in done.err
-    assert mistyped.code == 2 and "starts with rtsp://" in mistyped.err and "hunter2" not in mistyped.err
+    for start in ("rtsp:/", ""):
+        mistyped = detect(f"{start}me:hunter2@{host}/camera")
+        assert mistyped.code == 2 and "starts with rtsp://" in mistyped.err and "hunter2" not in mistyped.err
+
+
+@pytest.mark.parametrize("login", ["", "me:hunter2@"])
+@pytest.mark.parametrize(
+    ("path", "sent", "shown"),
+    [
+        ("/a@2x.jpg", "/a@2x.jpg", "/a@2x.jpg"),
+        ("/in/a.jpg#by=a@b", "/in/a.jpg", "/in/a.jpg"),
+        ("/a@2x.jpg?token=hunter2#top", "/a@2x.jpg?token=hunter2", "/a@2x.jpg?token=***"),
+        ("/in/a.jpg?pwd=a#hunter2&n=1#top", "/in/a.jpg?pwd=a%23hunter2&n=1", "/in/a.jpg?pwd=***&n=1"),
+    ],
+)
+def test_a_url_may_have_an_at_sign_or_a_fragment(detect, site, login, path, sent, shown):
+    host, asked = site
+    Path("a@2x.jpg").write_bytes(photo())
+    done = detect(f"http://{login}{host}{path}")
+    assert (asked, sources(done)) == ([sent], [f"http://{login and '***@'}{host}{shown}"])
+    assert "hunter2" not in done.err
+
+
+def test_a_file_may_be_named_like_a_login(detect):
+    Path("12:00@home.jpg").write_bytes(photo())
+    assert sources(detect("12:00@home.jpg")) == ["12:00@home.jpg"]
 
 
 def test_kitti_is_a_file_for_each_photo(detect):
