@@ -18,35 +18,56 @@ from gridsight.engines.trt.backend import Target, open_engine, real_precision
 from gridsight.media.photos import photos_in
 from gridsight.pipeline.detector import Detector
 from gridsight.settings.model import ModelSettings
+from gridsight.settings.service import ServiceSettings
 
 
 @with_model_options
 def build(
-    settings: ModelSettings,
+    settings: ServiceSettings,
     output: Optional[Path] = typer.Option(None, "--output", "-o", help="Also save the engine here."),
     photos: Optional[Path] = typer.Option(None, help="Compare with FP32 on this folder; by default --calibration."),
     as_json: bool = JSON_OPTION,
 ) -> None:
     """Build and cache the TensorRT engines now, and show where their layers run."""
-    model = open_model(settings)
-    if model.graph is None:
-        raise SettingsError(f"{model.path} is an engine already; build needs an ONNX file or a Caffe model")
-    if output and (len(model.settings.device) > 1 or (output.exists() and output.samefile(model.path))):
-        raise SettingsError("--output takes the engine of one device, and must not be the model itself")
+    if output and len(settings.models) > 1:
+        raise SettingsError("--output takes the engine of one model; give it a 'name', and pass that as --model")
     if photos and not photos_in(photos):
         raise InputError(f"{photos} holds no photos")
+    # All are read first, so that a slip in the last does not show after minutes of building.
+    opened = [(given, open_model(given)) for given in settings.models]
+    wanted = [(given, model) for given, model in opened if given.cascade or not _why_not_built(model)]
+    first = opened[0][1]
+    if not wanted or (output and _why_not_built(first)):
+        reasons = "; ".join(_why_not_built(model) for _, model in opened)
+        raise SettingsError(f"{reasons}; build needs an ONNX file or a Caffe model, and the tensorrt backend")
+    if output and (len(first.settings.device) > 1 or (output.exists() and output.samefile(first.path))):
+        raise SettingsError("--output takes the engine of one device, and must not be the model itself")
     choose_backend("tensorrt")
-    photos = photos or model.settings.calibration
+    reports = [_build_model(given, model, output, photos) for given, model in wanted]
+    show({"models": reports} if len(opened) > 1 else reports[0], as_json, flow=False)
+
+
+def _why_not_built(model: ModelFile) -> str:
+    if model.graph is None:
+        return f"{model.path} is an engine already"
+    return f"{model.path} has the cpu backend" if model.settings.backend == "cpu" else ""
+
+
+def _build_model(
+    settings: ModelSettings, model: ModelFile, output: Optional[Path], photos: Optional[Path]
+) -> Dict[str, Any]:
+    devices = [] if _why_not_built(model) else model.settings.device
     report: Dict[str, Any] = {"model": model.path.name, "precision": real_precision(model)}
-    report["engines"] = [_build(model, device, output) for device in model.settings.device]
-    if settings.cascade:
-        # The detector knows what the second model takes over from the first.
-        with Detector(settings, backend="tensorrt") as detector:
-            second = detector.model.description["cascade"]
+    report["engines"] = [_build(model, device, output) for device in devices]
+    # Loading it as the service does also compiles its kernels, and builds a cascade's second model.
+    with Detector(settings) as detector:
+        second = detector.model.description.get("cascade")
+    if second:
         report["cascade"] = {"model": second["file"], "precision": second["precision"], "devices": second["devices"]}
-    if photos and photos.is_dir():
+    photos = photos or model.settings.calibration
+    if devices and photos and photos.is_dir():
         report["agreement_with_fp32"] = _agreement(settings, photos_in(photos))
-    show(report, as_json, flow=False)
+    return report
 
 
 def _build(model: ModelFile, device: str, output: Optional[Path]) -> Dict[str, Any]:

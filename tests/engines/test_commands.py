@@ -8,7 +8,7 @@ import cv2
 import pytest
 
 from tests.engines.test_detector import detect, red_tile
-from tests.stubs import write_red_model
+from tests.stubs import write_one_box_model, write_red_model
 
 
 def gridsight(*arguments):
@@ -71,6 +71,35 @@ def test_build_without_a_gpu(model, monkeypatch):
 
 def test_build_looks_at_its_photos_before_minutes_of_building(model, tmp_path):
     assert "holds no photos" in gridsight("build", "--model", model, "--photos", tmp_path).stderr
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("models", "options", "cause"),
+    [
+        ("{model: red.onnx}, {model: gone.onnx}", [], "gone.onnx"),
+        ("{model: red.onnx}, {model: red.onnx, name: other}", ["-o", "a.engine"], "the engine of one model"),
+        ("{model: old.engine}, {model: red.onnx}", [], "needs an NVIDIA GPU"),
+        ("{model: old.engine, cascade: {model: red.onnx}}", [], "needs an NVIDIA GPU"),
+        ("{model: old.engine}, {model: red.onnx, backend: cpu}", [], "red.onnx has the cpu backend"),
+    ],
+)
+def test_build_looks_at_every_model_of_a_file(model, tmp_path, monkeypatch, models, options, cause):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "old.engine").write_bytes(b"ftrt")
+    (tmp_path / "all.yaml").write_text(f"models: [{models}]")
+    assert cause in gridsight("build", "--config", tmp_path / "all.yaml", *options).stderr
+
+
+@pytest.mark.gpu
+def test_build_covers_every_model_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRIDSIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    for name, writer in (("a", write_red_model), ("b", write_red_model), ("c", write_one_box_model)):
+        writer(tmp_path / f"{name}.onnx")
+    (tmp_path / "all.yaml").write_text("models: [{model: a.onnx}, {model: b.onnx, backend: cpu}, {model: c.onnx}]")
+    report = report_of("build", "--config", tmp_path / "all.yaml")
+    assert [each["model"] for each in report["models"]] == ["a.onnx", "c.onnx"]
+    assert sorted(path.name[0] for path in (tmp_path / "cache/engines").glob("*.engine")) == ["a", "c"]
 
 
 @pytest.mark.gpu
