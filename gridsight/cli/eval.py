@@ -48,7 +48,7 @@ def eval(
         exam = Exam.of(dataset, detector.labels, aliases)
         output.mkdir(parents=True, exist_ok=True)
         with working(f"running {detector.model.name} on {len(exam.photos)} photos"):
-            tuning = tuner.tune(detector.model, exam, iou) if tune else None
+            tuning = tuner.tune(detector, exam, iou) if tune else None
             report = Report(tuning.after if tuning else exam.sit(detector), exam.scored, iou)
     if tune and tuning:
         tuner.write_settings(tune, settings, tuning, detector.labels)

@@ -13,7 +13,10 @@ from gridsight import Detector
 from gridsight.cli.eval import eval as eval_command
 from gridsight.core.errors import InputError, SettingsError
 from gridsight.engines.model import Model
+from gridsight.media.datasets import read_dataset
 from gridsight.media.draw import PALETTE
+from gridsight.pipeline.evaluation.exam import Exam
+from gridsight.pipeline.evaluation.tune import tune
 from tests.evaluation.oracle import coco_aps, coco_document
 from tests.stubs import write_red_model
 from tests.truth import people, plates
@@ -118,6 +121,27 @@ def test_photos_left_out_have_no_say_in_the_tuning(run):
     run("data", *TILES, "--tune", "second.yaml")
     assert report()["classes"]["<tile>"]["right"] == 0
     assert Path("second.yaml").read_text() == Path("first.yaml").read_text()
+
+
+@pytest.mark.parametrize("options", [{}, {"tiles": True, "filter": "nearest"}], ids=["reduced", "tiles"])
+def test_tuning_sees_a_large_jpeg_as_serving_does(tmp_path, options):
+    picture = np.zeros((1920, 2560, 3), np.uint8)
+    picture[250:520, 250:520, 2] = np.random.default_rng(0).integers(150, 256, (270, 270))
+    for index in range(10):
+        cv2.imwrite(str(tmp_path / f"{index}.jpg"), picture)
+        (tmp_path / f"{index}.txt").write_text("class0 0 0 0 256 256 512 512 0 0 0 0 0 0 0")
+    with Detector(write_red_model(tmp_path / "red.onnx"), backend="cpu", **options) as detector:
+        answer = tune(detector, Exam.of(read_dataset(tmp_path, None), detector.labels, {}), 0.5).before[0]
+        served = detector(answer.path)
+    assert len(served)
+    assert answer.found.boxes.tolist() == served.boxes.tolist()
+    assert answer.found.confidence.tolist() == served.confidence.tolist()
+
+
+def test_a_cascades_second_model_is_not_tuned(run):
+    write_tiles(10)
+    with pytest.raises(SettingsError, match="second model"):
+        run("data", *TILES, "--cascade", "red.onnx", "--alias", "<tile>=class0", "--tune", "tuned.yaml")
 
 
 def test_too_few_photos_are_not_tuned_on(run):

@@ -12,18 +12,19 @@ import numpy as np
 import yaml
 
 from gridsight.analytics.evaluation import count_true
+from gridsight.analytics.tiles import lay_tiles, merge_tiles
 from gridsight.analytics.tuning import CANDIDATES, Choice, choose
 from gridsight.core.detections import Detections
-from gridsight.core.errors import InputError
+from gridsight.core.errors import InputError, SettingsError
 from gridsight.core.files import write_atomically
 from gridsight.core.job import Job
 from gridsight.engines.lane import Recipe
-from gridsight.engines.model import Model
 from gridsight.engines.results import ResultMaker
 from gridsight.kernels.cluster import cluster
 from gridsight.kernels.grid import Method
 from gridsight.kernels.preprocess import preprocess
 from gridsight.media.photos import Photo
+from gridsight.pipeline.detector import Detector
 from gridsight.pipeline.evaluation.exam import Answer, Exam
 from gridsight.settings.model import ModelSettings
 
@@ -42,9 +43,12 @@ class Tuning(NamedTuple):
     """Like `before`, on the photos that were left out."""
 
 
-def tune(model: Model, exam: Exam, min_iou: float) -> Tuning:
+def tune(detector: Detector, exam: Exam, min_iou: float) -> Tuning:
+    model = detector.model
+    if max(exam.scored) >= len(model.labels):
+        raise SettingsError("--tune cannot tune a cascade's second model; tune that one alone, on labelled crops")
     _check_enough(len(exam.photos))
-    photos = _try_candidates(model, exam)
+    photos = _try_candidates(detector, exam)
     _check_enough(len(photos))
     # Seeded, so that the same data gives the same file.
     places = np.random.RandomState(0).permutation(len(photos)) / len(photos)
@@ -93,16 +97,25 @@ def _check_enough(count: int) -> None:
         raise InputError(f"tuning needs at least {_FEWEST_PHOTOS} readable photos, and there are {count}")
 
 
-def _try_candidates(model: Model, exam: Exam) -> list[list[Answer]]:
+def _try_candidates(detector: Detector, exam: Exam) -> list[list[Answer]]:
     """For each photo, an answer for each candidate and, last, for the settings in force."""
+    model, settings = detector.model, detector.model.settings
+    network = model.recipe.input.width, model.recipe.input.height
     recipes = [_changed(model.recipe, changes, exam.scored) for changes in (*CANDIDATES, {})]
     # No candidate changes the filters that come after clustering.
     make_results = ResultMaker(model.recipe)
 
+    def find(jobs: list[Job], seen: list[Job]) -> list[list[Detections]]:
+        grids = model.infer(preprocess(seen, model.recipe.input))
+        return [make_results(cluster(*grids, each.grid, each.methods, [None] * len(jobs)), jobs) for each in recipes]
+
     def run(path: Path) -> list[Detections]:
-        jobs = [Job(Photo.read(path).decode())]
-        grids = model.infer(preprocess(jobs, model.recipe.input))
-        return [make_results(cluster(*grids, recipe.grid, recipe.methods, [None]), jobs)[0] for recipe in recipes]
+        frame = detector.decode(Photo.read(path))
+        if not settings.tiles:
+            return [whole for (whole,) in find([Job(frame)], seen=[Job(frame.reduced or frame)])]
+        tiles = lay_tiles((frame.width, frame.height), network, settings.tiles_per_side, settings.tile_overlap)
+        jobs = [Job(frame, crop=tile) for tile in tiles]
+        return [merge_tiles(parts, tiles) for parts in find(jobs, seen=jobs)]
 
     with ThreadPoolExecutor(model.lane_count, thread_name_prefix="tuner") as pool:
         futures = [pool.submit(run, photo.path) for photo in exam.photos]
