@@ -139,9 +139,10 @@ def _measure(graph: onnx.ModelProto, photos: list[Path], recipe: Recipe) -> Rang
     peaks = []
     for photo in photos:
         try:
-            jobs = [Job(Photo.read(photo).decode())] * max(source.shape[0], 1)
+            frame = Photo.read(photo).decode_reduced(recipe.input.can_use_copy)
         except InputError as error:
             raise SettingsError(f"cannot calibrate on {photo}: {error}") from None
+        jobs = [Job(frame.reduced or frame)] * max(source.shape[0], 1)
         inputs = {source.name: preprocess(jobs, recipe.input).astype(source.dtype, copy=False)}
         peaks.append(run_session(session, [f"{name}/max" for name in names], inputs))
     return dict(zip(names, np.max(peaks, axis=0).tolist()))

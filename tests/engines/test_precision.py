@@ -85,6 +85,16 @@ def test_photos_are_calibrated_through_the_serving_preprocess(tmp_path):
     assert ranges_for(model, tmp_path, scale=0.5)["output_cov/Sigmoid:0"] == pytest.approx(50, rel=1e-4)
 
 
+def test_a_large_jpeg_is_calibrated_on_the_reduced_copy_that_serving_sees(tmp_path):
+    model = write_red_model(tmp_path / "m.onnx")
+    picture = np.zeros((1920, 2560, 3), np.uint8)
+    picture[256:512, 256:512, 2] = np.random.default_rng(0).integers(150, 256, (256, 256))
+    for index in range(10):
+        cv2.imwrite(str(tmp_path / f"{index}.jpg"), picture)
+    served = detect(model, tmp_path / "0.jpg", backend="cpu").confidence.max()
+    assert ranges_for(model, tmp_path)["output_cov/Sigmoid:0"] == pytest.approx(served, rel=1e-6)
+
+
 def test_a_cache_that_cannot_be_written_does_not_stop_calibration(tmp_path, monkeypatch, caplog):
     model = write_red_model(tmp_path / "m.onnx")
     for index in range(10):
