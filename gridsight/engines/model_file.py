@@ -15,8 +15,10 @@ from onnx import numpy_helper
 from gridsight.core.errors import ModelError, SettingsError
 from gridsight.core.layout import Tensor
 from gridsight.engines.caffe import is_caffe, read_caffe
+from gridsight.settings.configs import refuse_model_config
 from gridsight.settings.labels import read_labels
 from gridsight.settings.model import ClassRules, ModelSettings, class_id_of
+from gridsight.settings.named import download_again
 from gridsight.settings.resolve import resolve
 
 log = logging.getLogger(__name__)
@@ -69,6 +71,16 @@ class ModelFile:
 def open_model(settings: ModelSettings) -> ModelFile:
     settings = resolve(settings)
     path = Path(str(settings.model))
+    try:
+        return _read(path, settings)
+    except ModelError:
+        refuse_model_config(path)
+        if not download_again(path):
+            raise
+    return _read(path, settings)
+
+
+def _read(path: Path, settings: ModelSettings) -> ModelFile:
     try:
         with path.open("rb") as file:
             if file.read(4) in _ENGINE_MAGIC or path.suffix.lower() in _ENGINE_SUFFIXES:

@@ -10,6 +10,7 @@ from typing import Any
 from gridsight.core.files import cache_dir
 from gridsight.settings.download import download, is_whole
 from gridsight.settings.model import ModelSettings
+from gridsight.settings.paths import is_file
 
 _NGC = "https://api.ngc.nvidia.com"
 
@@ -32,15 +33,21 @@ class NamedModel:
     def settings(self) -> ModelSettings:
         return ModelSettings.parse({"name": self.name, **self.recommended})
 
+    def path(self, file: Download) -> Path:
+        return cache_dir() / "models" / self.name / self.version / file.name
+
     def fetch(self, file: Download) -> Path:
-        """The file in the cache, downloaded now unless it is there and whole."""
-        path = cache_dir() / "models" / self.name / self.version / file.name
-        if not is_whole(path):
-            server = (os.environ.get("GRIDSIGHT_NGC_URL") or _NGC).rstrip("/")
-            folder = f"{server}/v2/models/org/nvidia/team/tao/{self.name}/{self.version}"
-            card = f"https://catalog.ngc.nvidia.com/orgs/nvidia/teams/tao/models/{self.name}"
-            download(f"{folder}/files?redirect=true&path={file.name}", path, file.sha256, card)
+        """The file in the cache, downloaded now unless it is there. Damage to the network shows when it is loaded."""
+        path = self.path(file)
+        if not (is_file(path) if file is self.onnx else is_whole(path)):
+            self.download(file)
         return path
+
+    def download(self, file: Download) -> None:
+        server = (os.environ.get("GRIDSIGHT_NGC_URL") or _NGC).rstrip("/")
+        folder = f"{server}/v2/models/org/nvidia/team/tao/{self.name}/{self.version}"
+        card = f"https://catalog.ngc.nvidia.com/orgs/nvidia/teams/tao/models/{self.name}"
+        download(f"{folder}/files?redirect=true&path={file.name}", self.path(file), file.sha256, card)
 
 
 # NVIDIA's DeepStream settings, less their cap of 20 boxes a class, which would miscount a crowd.
@@ -75,3 +82,12 @@ NAMED_MODELS = {
         ),
     )
 }
+
+
+def download_again(path: Path) -> bool:
+    """For a model that did not load. False unless it is a named model's file in the cache."""
+    for model in NAMED_MODELS.values():
+        if path == model.path(model.onnx):
+            model.download(model.onnx)
+            return True
+    return False

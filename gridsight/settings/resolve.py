@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Collection
 
 from gridsight.core.errors import ModelError, SettingsError
-from gridsight.settings.configs import read_model_config, refuse_model_config
+from gridsight.settings.configs import read_model_config
 from gridsight.settings.labels import read_labels
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.named import NAMED_MODELS, NamedModel
@@ -49,7 +49,6 @@ def resolve(settings: ModelSettings, config: ModelSettings | None = None) -> Mod
     if settings.model is None:
         return _updated(settings, model=BUILT_IN_MODEL)
     _refuse_unreadable(Path(settings.model))
-    refuse_model_config(Path(settings.model))
     return settings
 
 

@@ -2,10 +2,12 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from gridsight import Detector
 from gridsight.core.errors import ModelError
+from gridsight.engines.model_file import open_model
 from gridsight.settings.model import ModelSettings
 from gridsight.settings.resolve import resolve
 from tests.stubs import write_one_box_model
@@ -61,8 +63,16 @@ def test_a_broken_download_leaves_nothing_and_is_tried_again(stocked, states_len
 def test_a_damaged_download_is_fetched_again(stocked, damage):
     path = Path(resolve(ModelSettings(model="peoplenet")).model)
     path.write_bytes(damage)
-    resolve(ModelSettings(model="peoplenet"))
+    assert open_model(ModelSettings(model="peoplenet")).graph.graph.output
     assert path.read_bytes() == stocked.files[ONNX]
+
+
+def test_a_cached_model_is_parsed_once(stocked, monkeypatch):
+    resolve(ModelSettings(model="peoplenet"))
+    parsed, parse = [], onnx.ModelProto.ParseFromString
+    monkeypatch.setattr(onnx.ModelProto, "ParseFromString", lambda *given: parsed.append(1) or parse(*given))
+    open_model(ModelSettings(model="peoplenet"))
+    assert len(parsed) == 1
 
 
 def test_a_calibration_that_was_saved_on_windows_is_not_fetched_again(stocked):
