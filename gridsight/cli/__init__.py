@@ -4,6 +4,7 @@ import importlib
 import logging
 import sys
 from importlib.metadata import version
+from typing import Sequence
 
 import typer
 
@@ -23,6 +24,7 @@ COMMANDS = [
 ]
 
 EXIT_FAILED, EXIT_USAGE = 1, 2
+_QUIET = "--quiet", "-q"
 
 
 def _show_version(wanted: bool) -> None:
@@ -32,7 +34,7 @@ def _show_version(wanted: bool) -> None:
 
 
 def _start(
-    quiet: bool = typer.Option(False, "--quiet", "-q", help="Log only warnings and errors."),
+    quiet: bool = typer.Option(False, *_QUIET, help="Log only warnings and errors."),
     _: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
     """DetectNet_v2 detection for photos and cameras, on NVIDIA Jetson and x86 GPUs."""
@@ -40,16 +42,18 @@ def _start(
     logging.getLogger("gridsight").setLevel(logging.WARNING if quiet else logging.INFO)
 
 
-def make_app() -> typer.Typer:
+def make_app(arguments: Sequence[str]) -> typer.Typer:
+    """With only the command that `arguments` name, if they name one: the others' imports would delay its start."""
+    first = next((word for word in arguments if word not in _QUIET), "")
     app = typer.Typer(callback=_start, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    for name in COMMANDS:
+    for name in [first] if first in COMMANDS else COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     return app
 
 
 def main() -> None:
     try:
-        make_app()(prog_name="gridsight")
+        make_app(sys.argv[1:])(prog_name="gridsight")
     except (GridsightError, OSError) as error:
         print(f"gridsight: error: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE if isinstance(error, SettingsError) else EXIT_FAILED)

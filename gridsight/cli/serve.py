@@ -1,5 +1,6 @@
 """`gridsight serve`."""
 
+import gc
 import itertools
 import os
 import signal
@@ -54,6 +55,10 @@ def serve(
     # Importing the web framework takes seconds on a Jetson, and may swallow an exception that a signal raises.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
+    # What imports make is kept for good, so the collector would walk it again and again in vain.
+    gc.disable()
     from gridsight.service import server
 
+    gc.freeze()
+    gc.enable()
     server.serve(settings)

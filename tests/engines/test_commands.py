@@ -35,6 +35,16 @@ def test_the_cpu_backend_sends_no_telemetry(model, tmp_path):
     assert not list(home.iterdir())
 
 
+@pytest.mark.parametrize(("words", "loaded"), [("-q serve --help", False), ("--help serve", True)])
+def test_a_command_imports_no_other(words, loaded):
+    program = (
+        "import atexit, sys, gridsight.cli; atexit.register(lambda: print('gridsight.cli.detect' in sys.modules));"
+        "gridsight.cli.main()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, *words.split()], text=True)
+    assert printed.split()[-1] == str(loaded)
+
+
 def test_profile(model, backend):
     report = report_of("profile", "--model", model, "--backend", backend, "--runs", 3)
     assert list(report["stages_ms"]) == [
