@@ -70,10 +70,11 @@ class CameraStore:
                 content, damaged = self._read()
                 yield content
                 file = _File(version=VERSION, cameras=list(content.cameras.values()), redrawn=content.redrawn)
+                text = file.model_dump_json(exclude_unset=True, indent=2).encode()
                 if damaged is not None:
                     write_atomically(damaged_path(self.path), damaged)
                 for path in (self._spare, self.path):
-                    write_atomically(path, file.model_dump_json(exclude_unset=True, indent=2).encode())
+                    write_atomically(path, text)
         except OSError as error:
             raise SettingsError(
                 f"{self.path} cannot be written ({error.strerror or error}); free space, or set GRIDSIGHT_STATE_DIR"
