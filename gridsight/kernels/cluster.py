@@ -5,7 +5,7 @@ Every comparison is made in float32, in the kernel's order of operations, so tha
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence, Union
 
 import numpy as np
 from numpy import float32
@@ -26,6 +26,7 @@ _NOISE = -1
 _SANE = 1e7  # NaN and infinity fail `< _SANE` too
 _DEEPSTREAM_MAX_SIZE_PER_HIT = 60
 _BAND = 128
+_MOST_TABLED = 4096  # boxes; their table takes 17 MB
 
 
 def cluster(
@@ -83,7 +84,7 @@ def _cluster_cells(boxes: Floats, coverage: Floats, method: Method) -> tuple[Flo
         kept = kept[coverage[kept] >= float32(method.threshold)]
         kept = kept[np.argsort(-coverage[kept], kind="stable")]
         overlapping = _pairs(boxes[kept], lambda a, b: _iou(a, b, plus=method.tao) > float32(method.nms_iou))
-        kept = kept[np.unique(_take_greedily(overlapping))]
+        kept = kept[np.unique(_take_greedily(overlapping, np.ones(len(kept), bool)))]
     return boxes[kept], coverage[kept], kept
 
 
@@ -98,8 +99,30 @@ def _iou(a: Floats, b: Floats, plus: float = 0, regulariser: float = 0) -> Float
     return iou
 
 
-def _pairs(boxes: Floats, linked: Linked) -> Mask:
-    """Which boxes are linked, each to itself too. A band at a time keeps the temporaries in the cache."""
+class _PairsOnDemand:
+    """Stands in for a table that would be too large, and works out the rows that are asked for."""
+
+    def __init__(self, boxes: Floats, linked: Linked) -> None:
+        self._edges, self._linked, self._ids = np.ascontiguousarray(boxes.T), linked, np.arange(len(boxes))
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, rows: int | slice | list[int]) -> Mask:
+        ids = np.atleast_1d(self._ids[rows])
+        pairs = self._linked(self._edges[:, ids, None], self._edges[:, None, :])
+        pairs[np.arange(len(ids)), ids] = True
+        return pairs[0] if isinstance(rows, int) else pairs
+
+
+Pairs = Union[Mask, _PairsOnDemand]
+"""Which boxes are linked, each to itself too. Read at most a band of rows at a time."""
+
+
+def _pairs(boxes: Floats, linked: Linked) -> Pairs:
+    """A band at a time keeps the temporaries in the cache."""
+    if len(boxes) > _MOST_TABLED:
+        return _PairsOnDemand(boxes, linked)
     edges = np.ascontiguousarray(boxes.T)
     pairs = np.eye(len(boxes), dtype=bool)
     for start in range(0, len(boxes), _BAND):
@@ -107,40 +130,44 @@ def _pairs(boxes: Floats, linked: Linked) -> Mask:
     return pairs
 
 
-def _connect(pairs: Mask, members: Mask) -> Indices:
+def _bands(pairs: Pairs) -> Iterator[Mask]:
+    return (pairs[start : start + _BAND] for start in range(0, len(pairs), _BAND))
+
+
+def _connect(pairs: Pairs, members: Mask) -> Indices:
     """Labels each connected set of members by its lowest index; a neighbour joins the first that touches it."""
     labels = np.full(len(pairs), _NOISE, np.intp)
     for seed in np.flatnonzero(members).tolist():
         frontier = [seed] if labels[seed] == _NOISE else []
         while frontier:
-            reached = pairs[frontier].any(axis=0) & (labels == _NOISE)
+            reached = pairs[frontier[:_BAND]].any(axis=0) & (labels == _NOISE)
             labels[reached] = seed
-            frontier = np.flatnonzero(reached & members).tolist()
+            frontier = frontier[_BAND:] + np.flatnonzero(reached & members).tolist()
     return labels
 
 
-def _take_greedily(pairs: Mask) -> Indices:
-    """In order, each box that is still free leads the free boxes linked to it."""
-    labels = np.full(len(pairs), _NOISE, np.intp)
+def _take_greedily(pairs: Pairs, members: Mask) -> Indices:
+    """In order, each member that is still free leads the free members linked to it."""
+    labels, free = np.full(len(pairs), _NOISE, np.intp), members.copy()
     for leader in range(len(pairs)):
-        if labels[leader] == _NOISE:
-            labels[pairs[leader] & (labels == _NOISE)] = leader
+        if free[leader]:
+            taken = pairs[leader] & free
+            labels[taken] = leader
+            free ^= taken
     return labels
 
 
 def _tao_dbscan(boxes: Floats, coverage: Floats, method: Method) -> Indices:
     near = _pairs(boxes, lambda a, b: 1 - _iou(a, b, regulariser=0.01) <= float32(method.eps))
-    weights = np.einsum("ij,j->i", near, coverage, dtype=np.float64)
+    weights = np.concatenate([np.einsum("ij,j->i", band, coverage, dtype=np.float64) for band in _bands(near)])
     return _connect(near, weights >= method.min_samples)
 
 
 def _deepstream_dbscan(boxes: Floats, coverage: Floats, method: Method) -> Indices:
     """Unlike textbook DBSCAN, only dense boxes join, and a cluster stops growing after one hop."""
     near = _pairs(boxes, lambda a, b: 1 - _iou(a, b) < float32(method.eps))
-    dense = np.flatnonzero(near.sum(axis=1) >= method.min_samples)
-    labels = np.full(len(boxes), _NOISE, np.intp)
-    labels[dense] = dense[_take_greedily(near[np.ix_(dense, dense)])]
-    return labels
+    neighbours = np.concatenate([band.sum(axis=1) for band in _bands(near)])
+    return _take_greedily(near, neighbours >= method.min_samples)
 
 
 def _totals(labels: Indices, values: NDArray[Any], coverage: Floats) -> tuple[Indices, NDArray[Any], Floats, Indices]:
@@ -187,8 +214,11 @@ def _group_rectangles(boxes: Floats, coverage: Floats, method: Method) -> tuple[
     leaders, means, peaks, members = leaders[large], means[large], peaks[large], members[large]
 
     margin = np.rint(eps * (means[:, 2:] - means[:, :2]))
-    inside = (means[:, None, :2] >= means[:, :2] - margin) & (means[:, None, 2:] <= means[:, 2:] + margin)
-    weaker = (members > np.maximum(3, members)[:, None]) | (members < 3)[:, None]
-    swallowed = (inside.all(axis=2) & weaker & ~np.eye(len(means), dtype=bool)).any(axis=1)
+    swallowed, ids = np.zeros(len(means), bool), np.arange(len(means))
+    for start in range(0, len(means), _BAND):
+        band = np.s_[start : start + _BAND]
+        inside = (means[band, None, :2] >= means[:, :2] - margin) & (means[band, None, 2:] <= means[:, 2:] + margin)
+        weaker = (members > np.maximum(3, members[band, None])) | (members[band, None] < 3)
+        swallowed[band] = (inside.all(axis=2) & weaker & (ids[band, None] != ids)).any(axis=1)
     keep = ~swallowed & (means[:, 3] - means[:, 1] >= float32(method.min_cluster_height))
     return means[keep], peaks[keep], leaders[keep]

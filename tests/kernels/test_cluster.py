@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 from typing import get_args
 
 import cv2
@@ -154,6 +155,31 @@ def test_every_cell_lit(run_cluster, clustering):
     if clustering != "none":
         together = [(0, r, c, 1.0, (100, 100, 300, 400)) for r, c in cells]
         assert_same_boxes(run(run_cluster, *grids(together, size=(960, 544)), clustering=clustering), [together[0][4]])
+
+
+@pytest.mark.parametrize("clustering", get_args(Clustering))
+def test_rows_that_are_worked_out_on_demand_equal_the_table(clustering, monkeypatch):
+    tensors = grids(random_votes(np.random.default_rng(0), objects=40))
+    expected = run(cluster, *tensors, clustering=clustering, min_samples=2)
+    monkeypatch.setattr("gridsight.kernels.cluster._MOST_TABLED", 0)
+    monkeypatch.setattr("gridsight.kernels.cluster._BAND", 3)
+    assert len(expected) > 3
+    np.testing.assert_array_equal(run(cluster, *tensors, clustering=clustering, min_samples=2), expected)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("clustering", ["hybrid", "deepstream-dbscan", "group-rectangles"])
+def test_a_large_grid_needs_no_table_of_all_pairs(clustering):
+    votes = [(0, row, column, 1.0, (100, 100, 300, 400)) for row in range(68) for column in range(120)]
+    tensors = grids(votes, size=(1920, 1088))
+    tracemalloc.start()
+    try:
+        found = run(cluster, *tensors, clustering=clustering)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(found) == 1
+    assert peak < len(votes) ** 2
 
 
 @pytest.mark.filterwarnings("error")
