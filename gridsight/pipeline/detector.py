@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Union, overload
 
@@ -16,6 +16,7 @@ from gridsight.core.detections import Detections
 from gridsight.core.errors import GridsightError, InputError
 from gridsight.core.frame import Frame
 from gridsight.core.job import Job
+from gridsight.core.threads import full_pool
 from gridsight.engines.cpu import usable_cores
 from gridsight.media.photos import Photo
 from gridsight.pipeline.finder import Finder
@@ -47,7 +48,7 @@ class Detector:
         self.finder = Finder(settings)
         heap.expect_pictures()
         self.batcher, self.model = self.finder.batcher, self.finder.batcher.model
-        self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="photo-decoder")
+        self._decoders = full_pool(usable_cores(), "photo-decoder")
         self._closed = False
 
     @property

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import secrets
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from gridsight.core.threads import full_pool
 from gridsight.engines.cpu import usable_cores
 from gridsight.media.draw import annotated_jpeg
 from gridsight.pipeline.camera import Camera
@@ -29,7 +30,7 @@ class Snapshots:
         self._newest: WeakKeyDictionary[Camera, dict[int | None, Snapshot]] = WeakKeyDictionary()
         self._lock = threading.Lock()
         # Viewers leave half the cores to detection.
-        self._painters = ThreadPoolExecutor(max(1, usable_cores() // 2), thread_name_prefix="painter")
+        self._painters = full_pool(max(1, usable_cores() // 2), "painter")
 
     def take(self, camera: Camera, max_side: int | None) -> Snapshot | None:
         """Returns at once; None before the first result. The future is shared, and cannot be cancelled."""

@@ -20,6 +20,7 @@ from gridsight.core import heap
 from gridsight.core.errors import GridsightError
 from gridsight.service.access import Access
 from gridsight.service.app import make_app
+from gridsight.service.clock import watch_clock
 from gridsight.service.connection import IDLE_SECONDS, Connection
 from gridsight.service.state import Service
 from gridsight.service.watchdog import Watchdog
@@ -93,6 +94,7 @@ class _Server(uvicorn.Server):
 def serve(settings: ServiceSettings) -> NoReturn:
     """Ends the process after SIGTERM or SIGINT. Raises what kept a model from loading."""
     heap.use_two_heaps()
+    watch_clock()
     with _listen(settings.host, settings.port) as listener:
         address, port = listener.getsockname()[:2]
         server = _Server(Service(settings, Access(settings, address)))

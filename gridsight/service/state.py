@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Callable, TypeVar
 
@@ -14,6 +13,7 @@ from starlette.requests import Request
 
 from gridsight.core import heap
 from gridsight.core.errors import BusyError, InputError, SettingsError
+from gridsight.core.threads import full_pool
 from gridsight.engines.cpu import usable_cores
 from gridsight.pipeline.broadcast import Broadcast
 from gridsight.pipeline.camera import Camera
@@ -24,7 +24,6 @@ from gridsight.pipeline.snapshots import Snapshots
 from gridsight.service.access import Access
 from gridsight.service.budget import Budget
 from gridsight.service.camera_metrics import CameraMetrics
-from gridsight.service.clock import watch_clock
 from gridsight.service.connection import most_connections
 from gridsight.service.event_metrics import EventMetrics
 from gridsight.service.metrics import Metrics
@@ -47,9 +46,8 @@ class Service:
         """What the watchdog found. The process then ends."""
         self.resources = ExitStack()
         """Closed, last first, after the last request."""
-        watch_clock()
         self._detectors: dict[str, Detector] = {}
-        self._workers = ThreadPoolExecutor(usable_cores() + 2, thread_name_prefix="request-worker")
+        self._workers = full_pool(usable_cores() + 2, "request-worker")
         self._shard = Shard.parse(settings.shard)
         self._supervisor: Supervisor | None = None
         self._broadcasts: dict[Camera, Broadcast] = {}
