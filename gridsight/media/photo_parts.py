@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import struct
 import zlib
+from itertools import islice
 from typing import Iterator, NamedTuple, Sequence, Union
 
 from gridsight.core.errors import TooLargeError
@@ -18,11 +19,12 @@ Piece = Union[bytes, memoryview]
 MOST_PARTS, MOST_SEGMENTS, MOST_SCANS = 100_000, 4096, 256
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
-_SEARCH_STEP = 1 << 20
+_JPEG_START, _SEARCH_STEP = b"\xff\xd8\xff", 1 << 20
 _SCAN, _END, _EXIF = 0xDA, 0xD9, 0xE1
 # Frames and tables, and JFIF's and Adobe's segments, which name the colour space.
 _PIXEL_MARKERS = {*range(0xC0, 0xC8), *range(0xC9, 0xD0), 0xDB, 0xDD, 0xE0, 0xEE}
 _LONGEST_JPEG_HEADER = 256 << 10
+_SHORT_HEADER_SEGMENTS, _SHORT_HEADER_BYTES = 24, 128 << 10
 _EXIF_PREFIX = b"Exif\0\0"
 _EXIF_KEYWORD, _LONGEST_EXIF_TEXT = b"Raw profile type exif\0", 256 << 10
 
@@ -50,7 +52,7 @@ class Parts(NamedTuple):
 
 def parts_of(data: bytes) -> Parts:
     """Damage is left for the decoder to find, or raises ValueError or struct.error."""
-    if data.startswith(b"\xff\xd8\xff"):
+    if data.startswith(_JPEG_START):
         return _of_jpeg(data)
     if data.startswith(b"\x89PNG\r\n\x1a\n"):
         return _of_png(memoryview(data))
@@ -59,6 +61,12 @@ def parts_of(data: bytes) -> Parts:
     if data.startswith((b"II", b"MM")) and data[2:4].strip(b"\0") in (b"*", b"+"):
         return _of_tiff(memoryview(data))
     return Parts([data])
+
+
+def has_short_header(data: bytes) -> bool:
+    """Whether `parts_of` is sure to be quick, which is known only of JPEGs."""
+    segments = islice(_segments(memoryview(data)[:_SHORT_HEADER_BYTES]), _SHORT_HEADER_SEGMENTS)
+    return data.startswith(_JPEG_START) and any(marker == _SCAN for marker, _, _ in segments)
 
 
 def check_scans(data: bytes) -> None:
@@ -71,7 +79,7 @@ def _too_many(most: int, things: str) -> TooLargeError:
     return TooLargeError(f"the image has over {most:,} {things}; save it again")
 
 
-def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+def _segments(data: Piece) -> Iterator[tuple[int, int, int]]:
     """Each one's marker, start and end."""
     place, count = 2, 0
     while place < len(data):

@@ -8,9 +8,9 @@ import struct
 import warnings
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, NamedTuple
 
 import cv2
 import numpy as np
@@ -27,6 +27,7 @@ _JPEG_END = b"\xff\xd9"
 # YCbCr as 4:4:4, 4:2:2 and 4:2:0: each component's id and its horizontal and vertical sampling.
 _USUAL_COMPONENTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]
 _HARDWARE_SIDES = range(64, 16_385)
+_USUAL_HEAD_BYTES = 4096
 _RUN_LENGTH = (1, 2)
 _BMP_WIDTH_PLACE, _BMP_MOST_PADDING = 18, 7
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
@@ -56,6 +57,28 @@ def photos_in(folder: Path) -> list[Path]:
     )
 
 
+class _Kind(NamedTuple):
+    size: tuple[int, int]
+    is_jpeg: bool
+    is_plain_jpeg: bool
+    is_baseline_jpeg: bool
+    suits_hardware: bool
+    is_run_length: bool
+
+
+def _kind_of(head: bytes) -> _Kind:
+    image = _open(head)
+    check_size(*image.size)
+    plain = image.format == "JPEG" and image.mode in ("RGB", "L")
+    baseline = plain and not image.info.get("progressive")
+    runs = image.format == "BMP" and image.info["compression"] in _RUN_LENGTH
+    return _Kind(image.size, image.format == "JPEG", plain, baseline, baseline and _suits_hardware(image), runs)
+
+
+# A camera's photos have the same head, once their metadata is left out.
+_remembered_kind = lru_cache(maxsize=64)(_kind_of)
+
+
 class Photo:
     """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
 
@@ -65,15 +88,10 @@ class Photo:
         self.data = data
         with _explained(data):
             self._parts = parts_of(data)
-            image = _open(*self._parts.head)
-        self.stored_width, self.stored_height = image.size
-        check_size(self.stored_width, self.stored_height)
+            head = b"".join(self._parts.head)
+            self._kind = (_remembered_kind if len(head) <= _USUAL_HEAD_BYTES else _kind_of)(head)
+        self.stored_width, self.stored_height = self._kind.size
         self._mirrored, self._rotation = _ORIENTATIONS.get(self._parts.orientation, (False, 0))
-        self._is_jpeg = image.format == "JPEG"
-        self._is_plain_jpeg = self._is_jpeg and image.mode in ("RGB", "L")
-        self._is_baseline_jpeg = self._is_plain_jpeg and not image.info.get("progressive")
-        self._suits_hardware = self._is_baseline_jpeg and _suits_hardware(image)
-        self._is_run_length = image.format == "BMP" and image.info["compression"] in _RUN_LENGTH
 
     @classmethod
     def read(cls, path: Path) -> Photo:
@@ -85,12 +103,12 @@ class Photo:
     @property
     def decoding_bytes(self) -> int:
         """About the most memory that `decode` needs at one time."""
-        per_pixel = 3 if self._is_baseline_jpeg else 12
+        per_pixel = 3 if self._kind.is_baseline_jpeg else 12
         return per_pixel * self.stored_width * self.stored_height
 
     def compressed(self) -> Frame | None:
         """A frame that is left for the GPU to decode, if this is the common kind of JPEG that its hardware takes."""
-        if self._mirrored or not self._suits_hardware or not self.data.endswith(_JPEG_END):
+        if self._mirrored or not self._kind.suits_hardware or not self.data.endswith(_JPEG_END):
             return None
         pixels = JpegPixels(self.data, partial(_decode_to_bgr, self.data))
         return Frame(pixels, "bgr", self.stored_width, self.stored_height, rotation=self._rotation)
@@ -110,7 +128,7 @@ class Photo:
     def decode(self) -> Frame:
         """Alpha is dropped, and of several pages the first is taken."""
         with _explained(self.data):
-            if self._is_jpeg:
+            if self._kind.is_jpeg:
                 check_scans(self.data)
             frame = self._decode_stored()
         pixels: Any = (cv2.flip(frame.host_planes()[0], 1),) if self._mirrored else frame.pixels
@@ -118,9 +136,9 @@ class Photo:
 
     def _decode_stored(self) -> Frame:
         """Pillow's way to an array holds the interpreter lock for milliseconds, and it reads a BMP's runs in Python."""
-        if self._is_run_length:
+        if self._kind.is_run_length:
             return self._decode_runs()
-        pixels = _by_opencv(self.data) if self._is_plain_jpeg else None
+        pixels = _by_opencv(self.data) if self._kind.is_plain_jpeg else None
         # Where OpenCV gives up on a JPEG, Pillow says why.
         return self._decode_by_pillow() if pixels is None else Frame.from_array(pixels)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import zlib
 
 from starlette.exceptions import HTTPException
@@ -10,10 +11,13 @@ from starlette.requests import ClientDisconnect, Request
 
 from gridsight.core.errors import InputError, TooLargeError
 from gridsight.service.budget import Share
+from gridsight.service.intake import Intake
 from gridsight.service.state import Service, service_of
 
 _SLOWEST_BYTES_PER_SECOND = 4096
 _COST_OF_A_REQUEST, _COST_OF_A_CHUNK = 32 << 10, 64
+# A body of a photo's usual size gets all its room at once, when it has begun in earnest.
+_EARNEST_BYTES, _USUAL_BYTES = 48 << 10, 2 << 20
 _INFLATE_STEP = 4 << 20
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 
@@ -33,18 +37,36 @@ async def read_body(request: Request, share: Share) -> bytes:
     size, more = 0, True
     with _Deadline(service.settings.upload_timeout) as deadline:
         while more:
-            message = await request.receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            chunk, more = message.get("body", b""), message.get("more_body", False)
+            chunk, more = await _receive(request)
             size += len(chunk)
             _check_size(size, service)
             share.take(len(chunk) + _COST_OF_A_CHUNK)
             chunks.append(chunk)
-            deadline.extend(len(chunk) / _SLOWEST_BYTES_PER_SECOND)
+            deadline.extend(len(chunk))
+            if _EARNEST_BYTES <= size < promised <= _USUAL_BYTES:
+                share.take(promised - size)
+                chunks, more = [await _whole(request, chunks, promised, deadline)], False
     body = b"".join(chunks)
     chunks.clear()
     return body if encoding == "identity" else await _inflate(body, encoding, service, share)
+
+
+async def _receive(request: Request) -> tuple[bytes, bool]:
+    message = await request.receive()
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    return message.get("body", b""), message.get("more_body", False)
+
+
+async def _whole(request: Request, chunks: list[bytes], size: int, deadline: _Deadline) -> bytes:
+    """Empties `chunks`, the body's start. A BytesIO gives its memory away as bytes, with no copy."""
+    body = io.BytesIO(bytes(size))
+    body.writelines(chunks)
+    chunks.clear()
+    intake: Intake = request.scope["transport"].get_protocol()
+    intake.divert(body.getbuffer()[body.tell() :], deadline.extend)
+    await _receive(request)
+    return body.getvalue()
 
 
 def _check_size(size: int, service: Service) -> None:
@@ -83,9 +105,9 @@ class _Deadline:
         self._timer = self._loop.call_later(seconds, self._check)
         self._expired = False
 
-    def extend(self, seconds: float) -> None:
-        """Never past the first allowance, so a quick start buys no long stall."""
-        self._at = min(self._at + seconds, self._loop.time() + self._seconds)
+    def extend(self, size: int) -> None:
+        """For bytes that came. Never past the first allowance, so a quick start buys no long stall."""
+        self._at = min(self._at + size / _SLOWEST_BYTES_PER_SECOND, self._loop.time() + self._seconds)
 
     def _check(self) -> None:
         left = self._at - self._loop.time()

@@ -12,6 +12,7 @@ from typing import ClassVar
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from gridsight.service.intake import Intake
 from gridsight.service.replies import PROBLEM_TYPE, problem, to_json
 
 IDLE_SECONDS = 75
@@ -35,6 +36,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_protocol(Intake(self))
         self._unanswered: deque[RequestResponseCycle] = deque()
         if len(self.connections) > most_connections() and self._idle:
             oldest = next(iter(self._idle))
@@ -60,7 +62,7 @@ class Connection(HttpToolsProtocol):
         if self._unread_timer:
             self._unread_timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         self._head_bytes += len(data)
         try:
@@ -71,7 +73,7 @@ class Connection(HttpToolsProtocol):
         if self._head_bytes > _MOST_HEAD_BYTES:
             self._refuse(431, f"the request's headers are over the limit of {_MOST_HEAD_BYTES >> 10} KiB")
 
-    def _parse(self, data: bytes) -> bytes | None:
+    def _parse(self, data: bytes | memoryview) -> bytes | None:
         """The parser drops the body of a request that offers HTTP/2, as Java's do. Gives that without the offer."""
         try:
             self.parser.feed_data(data)
@@ -81,7 +83,7 @@ class Connection(HttpToolsProtocol):
                 raise httptools.HttpParserError from None
             headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
             self.parser = httptools.HttpRequestParser(self)
-            return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, data[upgrade.args[0] :])
+            return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, bytes(data[upgrade.args[0] :]))
         return None
 
     def on_headers_complete(self) -> None:
@@ -92,7 +94,7 @@ class Connection(HttpToolsProtocol):
             raise OverflowError  # which stops the parser
         self._end_idling()
         self._head_bytes = 0
-        self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]  # to cut off a stalled viewer
+        self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]  # for viewers and bodies
         super().on_headers_complete()
         self._unanswered.append(self.cycle)
 
@@ -103,6 +105,11 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def end_body(self) -> None:
+        """Of one whose end went past the parser, which still waits for it."""
+        self.parser = httptools.HttpRequestParser(self)
+        self.on_message_complete()
 
     def on_response_complete(self) -> None:
         self._unanswered.popleft()

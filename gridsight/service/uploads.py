@@ -9,6 +9,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from starlette.requests import Request
 
 from gridsight.core.errors import InputError
+from gridsight.media.photo_parts import has_short_header
 from gridsight.media.photos import Photo
 from gridsight.pipeline.detector import Detector, Result
 from gridsight.service.bodies import read_body
@@ -18,8 +19,6 @@ from gridsight.service.state import service_of
 # Up to this size, parsing costs less than a trip to another thread.
 _SMALL_BYTES = 1 << 20
 _MOST_PARTS, _LONGEST_FIELD = 32, 4096
-_JPEG_START, _JPEG_SCAN = b"\xff\xd8", b"\xff\xda"
-_SHORT_HEADER_SEGMENTS, _SHORT_HEADER_BYTES = 24, 128 << 10
 # The upright picture, the copy that is drawn on, and its JPEG.
 _DRAWING_BYTES_PER_PIXEL = 7
 
@@ -76,27 +75,10 @@ def parse_fraction(name: str, text: str | None) -> float | None:
     raise InputError(f"{name} must be a number from 0 to 1, not '{text}'")
 
 
-def _has_short_jpeg_header(image: bytes) -> bool:
-    """Only such a header is sure to be read quickly enough for the event loop."""
-    place = len(_JPEG_START)
-    for _ in range(_SHORT_HEADER_SEGMENTS if image.startswith(_JPEG_START) else 0):
-        marker = image[place : place + 2]
-        if marker == _JPEG_SCAN:
-            return place <= _SHORT_HEADER_BYTES
-        # The markers outside these ranges have no length.
-        if not (b"\xff\xc0" <= marker <= b"\xff\xc4" or b"\xff\xdb" <= marker <= b"\xff\xef" or marker == b"\xff\xfe"):
-            break
-        place += 2 + int.from_bytes(image[place + 2 : place + 4], "big")
-    return False
-
-
 async def detect_photo(
     request: Request, share: Share, detector: Detector, image: bytes, threshold: float | None, to_draw: bool = False
 ) -> Result:
-    if _has_short_jpeg_header(image):
-        photo = Photo(image)
-    else:
-        photo = await service_of(request).off_loop(Photo, image)
+    photo = Photo(image) if has_short_header(image) else await service_of(request).off_loop(Photo, image)
     size = photo.decoding_bytes + to_draw * _DRAWING_BYTES_PER_PIXEL * photo.stored_width * photo.stored_height
     # The tiniest picture takes a whole run of the network, so it must fill the queue as fast.
     layout = detector.model.recipe.layout

@@ -1,6 +1,9 @@
+import random
+import re
 import socket
 import struct
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -79,3 +82,33 @@ def test_a_few_pipelined_requests_are_answered(cramped):
     with connect(cramped) as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n" * 5 + b"GET /readyz HTTP/1.1\r\nConnection: close\r\n\r\n")
         assert connection.makefile("rb").read().count(b"HTTP/1.1 200") == 6
+
+
+def large_photo(seed, size):
+    """A JPEG's trailing bytes are ignored, and these look like the start of a request."""
+    image = photo(suffix=".jpg", size=(300 + seed, 200))
+    return image + (b"GET /docs HTTP/1.1\r\n\r\n" * (size // 22))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bodies_of_any_size_in_any_pieces_keep_their_bounds(cramped, seed):
+    rng = random.Random(seed)
+    sizes = [rng.choice([0, 50_000, 82_000, 700_000, 2_200_000]) + rng.randrange(999) for _ in range(8)]
+    head = b"POST /v1/detect HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
+    stream = b"".join(head % len(image) + image for image in map(large_photo, range(8), sizes))
+    stream += b"GET /readyz HTTP/1.1\r\nConnection: close\r\n\r\n"
+    with connect(cramped) as connection:
+        while stream:
+            piece = rng.choice([1, 1000, 60_000, 5_000_000 if seed % 2 else 200_000])
+            connection.sendall(stream[:piece])
+            stream = stream[piece:]
+            time.sleep(rng.choice([0, 0.002]))
+        replies = connection.makefile("rb").read()
+    assert replies.count(b"HTTP/1.1 ") == replies.count(b"HTTP/1.1 200") == 9
+    assert re.findall(rb'"width":(\d+)', replies) == [b"%d" % (300 + number) for number in range(8)]
+
+
+def test_a_client_that_vanishes_in_a_large_body_leaves_nothing_behind(cramped):
+    with start_upload(cramped, 1_000_000, bytes(500_000)):
+        wait_until(lambda: cramped.metric("gridsight_queued_bytes") > 500_000)
+    wait_until(lambda: cramped.metric("gridsight_queued_bytes") == 0)

@@ -8,8 +8,8 @@ import pytest
 from starlette.requests import ClientDisconnect
 
 from gridsight.core.errors import BusyError
+from gridsight.media.photo_parts import has_short_header
 from gridsight.service.budget import Budget
-from gridsight.service.uploads import _has_short_jpeg_header
 from tests.server import serve, wait_until
 from tests.service.conftest import detail, photo, start_upload
 
@@ -57,6 +57,7 @@ def test_a_full_budget_refuses_until_the_client_vanishes(small):
 
 def test_a_stalled_upload_holds_only_what_it_sent_and_not_for_long(small):
     with start_upload(small, 8 * MB, bytes(MB)) as connection:
+        wait_until(lambda: small.metric("gridsight_queued_bytes") > MB)
         assert small.http.post("/v1/detect", content=photo()).status_code == 200
         assert connection.recv(4096).startswith(b"HTTP/1.1 408")
         assert small.metric("gridsight_queued_bytes") == 0
@@ -85,10 +86,10 @@ def test_work_that_would_wait_too_long_is_refused_at_once(monkeypatch, seconds_e
 
 def test_only_a_short_jpeg_header_is_read_on_the_event_loop():
     jpeg = photo(suffix=".jpg")
-    assert _has_short_jpeg_header(jpeg)
-    for filler in (b"\xff\xfe\x00\x02" * 1000, b"\xff" * 1000, (b"\xff\xdb\xff\xff" + bytes(65533)) * 3):
-        assert not _has_short_jpeg_header(jpeg[:2] + filler + jpeg[2:])
-    assert not _has_short_jpeg_header(photo()) and not _has_short_jpeg_header(jpeg[:100])
+    assert has_short_header(jpeg)
+    for filler in (b"\xff\xfe\x00\x02" * 1000, b"\xff" * 200_000, (b"\xff\xdb\xff\xff" + bytes(65533)) * 3):
+        assert not has_short_header(jpeg[:2] + filler + jpeg[2:])
+    assert not has_short_header(photo()) and not has_short_header(jpeg[:100])
 
 
 def test_work_takes_turns_and_leaves_nothing_behind():
