@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import cameras, frames, photos, wide, xavier
+from benchmarks import cameras, file, frames, photos, wide, xavier
 from benchmarks.bench import MODELS, Bench, Rows
 from gridsight.engines.cpu import usable_cores
 from gridsight.engines.model import choose_backend
@@ -20,7 +20,7 @@ _ANYWHERE = (
     *(wide.sizes, wide.many_files, wide.features, xavier.xavier),
 )
 _ON_A_GPU = (
-    *(frames.crowd, photos.replicas, cameras.file, cameras.cameras, cameras.shards, cameras.rival_cameras),
+    *(frames.crowd, photos.replicas, file.file, cameras.cameras, cameras.shards, cameras.rival_cameras),
     *(cameras.two_cores, cameras.analytics, cameras.watched),
 )
 PARTS = {part.__name__: part for part in (*_ANYWHERE, *_ON_A_GPU)}

@@ -1,4 +1,4 @@
-"""1080p HEVC at 30 frames a second: RTSP cameras through the service, and a file through the CLI."""
+"""RTSP cameras through the service: 1080p HEVC at 30 frames a second."""
 
 from __future__ import annotations
 
@@ -20,10 +20,9 @@ import numpy as np
 import psutil
 
 from benchmarks.bench import Bench, Rows
-from benchmarks.photos import resident_mb, rival_setups, run_detect
+from benchmarks.photos import resident_mb, rival_setups
 from benchmarks.rivals import tuned_on_pixels
 from benchmarks.stock import open_stock
-from gridsight import open_video
 from gridsight.engines.cpu import usable_cores
 from tests.rtsp import RtspServer, wait_until
 from tests.server import Server, serve
@@ -94,14 +93,6 @@ def watched(bench: Bench) -> Rows:
         time.sleep(1 + bench.seconds)
         seen = sum(opens <= moment < opens + bench.seconds for moment in pictures)
     return {"Annotated MJPEG, each of 8 cameras": {"per_second": seen / count / bench.seconds}}
-
-
-def file(bench: Bench) -> Rows:
-    cli = run_detect(*[bench.clip] * 3, *bench.options)
-    with open_video(bench.clip) as video:
-        arrivals = [time.perf_counter() for _ in video]
-    alone = {"per_second": (len(arrivals) - 1) / (arrivals[-1] - arrivals[0]), "decoder": video.decoder}
-    return {"CLI, a video to JSON Lines": cli, "open_video alone": alone}
 
 
 def _rivals_rate(processes: int, *arguments: object) -> float:

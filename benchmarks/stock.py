@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.graph import Graphed
 from gridsight.engines.bindings import find_layout
 from gridsight.engines.model_file import onnx_tensors, read_onnx
 from gridsight.engines.trt.build import BuildOptions
@@ -27,57 +26,37 @@ class StockEngine:
         self.layout = find_layout(onnx_tensors(graph), ModelSettings(model=str(model)))
         source = next(value for value in graph.graph.input if value.name == self.layout.input.name)
         source.type.tensor_type.shape.dim[0].dim_value = batch
-        self._gpu, self._cuda = open_gpu(0), ctypes.CDLL("libcuda.so.1")
+        self._gpu = open_gpu(0)
         with self._gpu.current():
             options = BuildOptions("fp16", batch, workspace=4 << 30)
-            self._engine, _ = load_engine(graph, options, self._gpu, f"{model.stem}-stock{batch}")
-            self._stream = stream = Stream(self._gpu)
-            tensors = self._engine.tensors
-            self._host = {tensor.name: stream.mapped(tensor.shape, tensor.dtype)[0] for tensor in tensors}
-            self._device = {tensor.name: stream.buffer(4 * math.prod(tensor.shape)).address for tensor in tensors}
+            engine, _ = load_engine(graph, options, self._gpu, f"{model.stem}-stock{batch}")
+            self._stream = Stream(self._gpu)
+            self._network = Graphed(engine, self._stream, batch)
+            self._host = {tensor.name: self._stream.mapped(tensor.shape, tensor.dtype)[0] for tensor in engine.tensors}
             self.input = self._host[self.layout.input.name]
             self.input[:] = 0
-            self._graph = self._capture()
 
     def compute(self, times: int) -> None:
         """On the input that is already on the GPU, with no copies."""
         with self._gpu.current():
             for _ in range(times):
-                self._call("cuGraphLaunch", self._graph, ctypes.c_void_p(self._stream.handle))
+                self._network.launch()
             self._stream.wait()
 
     def run(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Coverage and boxes for `input`."""
-        outputs = self.layout.coverage.name, self.layout.boxes.name
+        outputs, addresses = (self.layout.coverage.name, self.layout.boxes.name), self._network.addresses
         with self._gpu.current():
-            self._stream.upload(self._device[self.layout.input.name], self.input)
-            self._call("cuGraphLaunch", self._graph, ctypes.c_void_p(self._stream.handle))
+            self._stream.upload(addresses[self.layout.input.name], self.input)
+            self._network.launch()
             for name in outputs:
-                self._stream.download(self._host[name], self._device[name])
+                self._stream.download(self._host[name], addresses[name])
             self._stream.wait()
         return self._host[outputs[0]], self._host[outputs[1]]
 
     def close(self) -> None:
         with self._gpu.current():
-            self._call("cuGraphExecDestroy", self._graph)
-            self._engine.close()
-            self._stream.close()
-
-    def _capture(self) -> ctypes.c_void_p:
-        handle, graph, executable = ctypes.c_void_p(self._stream.handle), ctypes.c_void_p(), ctypes.c_void_p()
-        self._engine.enqueue(self._device, self._stream)
-        self._stream.wait()
-        self._call("cuStreamBeginCapture_v2", handle, 1)
-        self._engine.enqueue(self._device, self._stream)
-        self._call("cuStreamEndCapture", handle, ctypes.byref(graph))
-        self._call("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, ctypes.c_ulonglong(0))
-        self._call("cuGraphDestroy", graph)
-        return executable
-
-    def _call(self, function: str, *arguments: Any) -> None:
-        status = getattr(self._cuda, function)(*arguments)
-        if status:
-            raise RuntimeError(f"{function} failed with CUDA error {status}")
+            self._network.close()
 
 
 class StockSession:

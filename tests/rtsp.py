@@ -13,6 +13,7 @@ from pathlib import Path
 
 import av
 
+from gridsight.media.h264.mux import add_like
 from tests.server import wait_until
 
 
@@ -138,8 +139,8 @@ class Publisher:
             with av.open(self._clip) as clip:
                 video = clip.streams.video[0]
                 if self._audio:
-                    _add_like(output, clip.streams.audio[0])
-                target, tick = _add_like(output, video), video.time_base
+                    add_like(output, clip.streams.audio[0])
+                target, tick = add_like(output, video), video.time_base
                 packets = [(bytes(p), p.pts, p.dts, p.is_keyframe) for p in clip.demux(video) if p.size]
                 first = packets[0][2]
                 length = packets[-1][2] - first + round(1 / video.average_rate / tick)
@@ -161,9 +162,3 @@ class Publisher:
         finally:
             with suppress(av.FFmpegError, OSError):
                 output.close()
-
-
-def _add_like(output, stream):
-    if hasattr(output, "add_stream_from_template"):
-        return output.add_stream_from_template(stream)
-    return output.add_stream(template=stream)

@@ -37,7 +37,7 @@ class Muxer:
         try:
             # The packets may come from any encoder, so the stream's parameters are read out of them.
             with av.open(io.BytesIO(first.data), "r", format="h264") as sample:
-                self._stream = _add_like(self._container, sample.streams.video[0])
+                self._stream = add_like(self._container, sample.streams.video[0])
             self._container.start_encoding()
         except BaseException:
             with suppress(av.FFmpegError, OSError):
@@ -56,7 +56,7 @@ class Muxer:
         self._container.close()
 
 
-def _add_like(container: Any, template: Any) -> Any:
+def add_like(container: Any, template: Any) -> Any:
     if hasattr(container, "add_stream_from_template"):  # since PyAV 14
         return container.add_stream_from_template(template)
     return container.add_stream(template=template)
