@@ -30,7 +30,7 @@ class DevicePlane(NamedTuple):
 
 
 class DevicePixels(Protocol):
-    """Finished pixels in GPU memory. They stay valid while this object is referenced."""
+    """Pixels in GPU memory. They stay valid while this object is referenced."""
 
     @property
     def gpu(self) -> int:
@@ -38,6 +38,10 @@ class DevicePixels(Protocol):
 
     @property
     def planes(self) -> tuple[DevicePlane, ...]: ...
+
+    @property
+    def written(self) -> Any:
+        """A CUDA event, for which any reader of `planes` must wait."""
 
     def download(self) -> HostPlanes: ...
 

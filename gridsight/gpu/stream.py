@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import ctypes
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gridsight.core.errors import DeviceError
 from gridsight.gpu.compiler import cubin
 from gridsight.gpu.device import Gpu, driver
 
 Launch = Callable[..., None]
 """Called with the grid, the block, then the kernel's arguments."""
+
+
+def new_event() -> Any:
+    """Make it and drop it inside `gpu.current()`. Its wait leaves the core to others, where the default one spins."""
+    cuda = driver()
+    return cuda.Event(cuda.event_flags.BLOCKING_SYNC | cuda.event_flags.DISABLE_TIMING)
+
+
+@lru_cache(maxsize=None)
+def _queue_copy() -> Any:
+    """Unlike PyCUDA's, it keeps the interpreter lock, which a camera's thread would wait long to get back."""
+    function = ctypes.PyDLL("libcuda.so.1").cuMemcpyDtoDAsync_v2
+    function.argtypes = ctypes.c_uint64, ctypes.c_uint64, ctypes.c_size_t, ctypes.c_void_p
+    return function
 
 
 class Buffer:
@@ -43,8 +60,7 @@ class Stream:
         self.gpu = gpu
         self._cuda = cuda = driver()
         self._stream = cuda.Stream(1)  # CU_STREAM_NON_BLOCKING: never wait for other libraries' work
-        # A blocking wait leaves the core to others; the default one spins.
-        self._done = cuda.Event(cuda.event_flags.BLOCKING_SYNC | cuda.event_flags.DISABLE_TIMING)
+        self._done = new_event()
         self._memory: list[Any] = []
         self._modules: dict[Path, Any] = {}
         self._functions: dict[str, Any] = {}
@@ -88,10 +104,18 @@ class Stream:
         self._cuda.memcpy_dtoh_async(array, address, self._stream)
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        self._cuda.memcpy_dtod_async(destination, source, size, self._stream)
+        if status := _queue_copy()(destination, source, size, self.handle):
+            raise DeviceError(f"CUDA failed on {self.gpu.name}: a copy gave the error {status}")
 
     def zero(self, address: int, size: int) -> None:
         self._cuda.memset_d8_async(address, 0, size, self._stream)
+
+    def record(self, event: Any) -> None:
+        event.record(self._stream)
+
+    def follow(self, event: Any) -> None:
+        """What is queued from now on waits for it. The host does not."""
+        self._stream.wait_for_event(event)
 
     def wait(self) -> None:
         self._done.record(self._stream)

@@ -33,6 +33,7 @@ class Uploader:
         planes = self._decode(unique)
         for frame in unique:
             if not isinstance(frame.pixels, (tuple, JpegPixels)) and frame.pixels.gpu == self._stream.gpu.index:
+                self._stream.follow(frame.pixels.written)
                 planes[frame] = frame.pixels.planes
         return {**planes, **self._copy([frame for frame in unique if frame not in planes])}
 

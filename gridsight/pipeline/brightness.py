@@ -18,6 +18,7 @@ def brightness_rows(frame: Frame, about: int) -> Pixels:
         return rows if rows.ndim == 2 else np.asarray(cv2.cvtColor(rows, cv2.COLOR_BGR2GRAY))
     rows = np.empty((len(range(0, frame.stored_height, step)), frame.stored_width), np.uint8)
     with open_gpu(pixels.gpu).current():
+        pixels.written.synchronize()
         copy = driver().Memcpy2D()
         copy.set_src_device(pixels.planes[0].address)
         copy.set_dst_host(rows)

@@ -68,6 +68,7 @@ class NvmmReader:
             chroma_pitch = ctypes.c_uint.from_address(parameters + _CHROMA_PITCH).value
             if (frame.frame_type, frame.plane_count, frame.pitch) != (_PITCHED_FRAME, 2, chroma_pitch):
                 raise DeviceError("an NVMM picture is not pitch-linear NV12")
+            undo.callback(self._stream.wait)  # for the copy, before the decoder has its buffer back
             return self._pool.keep(self._stream, frame.planes[0], frame.planes[1], frame.pitch, *size)
 
     def close(self) -> None:

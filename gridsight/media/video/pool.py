@@ -6,12 +6,23 @@ import atexit
 import threading
 from collections import defaultdict, deque
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from gridsight.core.frame import DevicePixels, DevicePlane, HostPlanes
 from gridsight.gpu.device import Gpu, driver, open_gpu
-from gridsight.gpu.stream import Buffer, Stream
+from gridsight.gpu.stream import Buffer, Stream, new_event
+
+
+class _Slot(Buffer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.written = new_event()
+
+    def close(self) -> None:
+        self.free()
+        self.written = None
 
 
 class _Lease:
@@ -19,13 +30,18 @@ class _Lease:
 
     __slots__ = ("_buffer", "_device", "_idle", "_size", "gpu", "planes")
 
-    def __init__(self, device: Gpu, buffer: Buffer, idle: deque[Buffer], size: tuple[int, int], pitch: int) -> None:
+    def __init__(self, device: Gpu, buffer: _Slot, idle: deque[_Slot], size: tuple[int, int], pitch: int) -> None:
         self._device, self._buffer, self._idle, self._size = device, buffer, idle, size
         self.gpu = device.index
         self.planes = DevicePlane(buffer.address, pitch), DevicePlane(buffer.address + pitch * size[1], pitch)
 
+    @property
+    def written(self) -> Any:
+        return self._buffer.written
+
     def download(self) -> HostPlanes:
         with self._device.current():
+            self.written.synchronize()
             return _download(self.planes, *self._size)
 
     def __del__(self) -> None:
@@ -40,32 +56,33 @@ class FramePool:
         self.gpu = gpu
         self.limit = gpu.memory // 4
         self.allocated = 0
-        self._buffers: set[Buffer] = set()
-        self._idle: defaultdict[int, deque[Buffer]] = defaultdict(deque)
+        self._buffers: set[_Slot] = set()
+        self._idle: defaultdict[int, deque[_Slot]] = defaultdict(deque)
         self._lock = threading.Lock()
         atexit.register(self._free_all)
 
     def keep(
         self, stream: Stream, luma: int, chroma: int, pitch: int, width: int, height: int
     ) -> DevicePixels | HostPlanes:
-        """A copy of an NV12 picture, taken after the work queued on `stream`. Call it inside `gpu.current()`."""
+        """A copy of an NV12 picture, queued on `stream` and not waited for. Call it inside `gpu.current()`."""
         luma_size = pitch * height
         size = luma_size + pitch * ((height + 1) // 2)
         idle = self._idle[size]
         try:
-            buffer: Buffer | None = idle.pop()
+            buffer: _Slot | None = idle.pop()
         except IndexError:
             buffer = self._allocate(size)
         if buffer is None:
             stream.wait()
             return _download((DevicePlane(luma, pitch), DevicePlane(chroma, pitch)), width, height)
         lease = _Lease(self.gpu, buffer, idle, (width, height), pitch)
+        stream.follow(buffer.written)  # the copy of a frame that was dropped may still be under way
         if chroma == luma + luma_size:
             stream.copy(buffer.address, luma, size)
         else:
             stream.copy(buffer.address, luma, luma_size)
             stream.copy(buffer.address + luma_size, chroma, size - luma_size)
-        stream.wait()
+        stream.record(buffer.written)
         return lease
 
     def trim(self) -> None:
@@ -79,14 +96,14 @@ class FramePool:
                         break
                     self.allocated -= buffer.size
                     self._buffers.discard(buffer)
-                    buffer.free()
+                    buffer.close()
 
-    def _allocate(self, size: int) -> Buffer | None:
-        buffer = Buffer()
+    def _allocate(self, size: int) -> _Slot | None:
         with self._lock:
             if self.allocated + size > self.limit:
                 return None
             try:
+                buffer = _Slot()
                 buffer.reserve(size)
             except driver().MemoryError:
                 return None
@@ -100,7 +117,7 @@ class FramePool:
             self.limit = 0
             self._idle.clear()
             for buffer in self._buffers:
-                buffer.free()
+                buffer.close()
 
 
 _creating = threading.Lock()

@@ -100,6 +100,7 @@ class _Unconverted:
     """Pixels that no kernel reads as they are, such as 10-bit ones. They are converted only if someone asks."""
 
     gpu = -1
+    written = None
     planes: tuple[DevicePlane, ...] = ()
 
     def __init__(self, frame: VideoFrame) -> None:
