@@ -6,7 +6,7 @@ import math
 import struct
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Sequence, get_args
+from typing import Iterable, NamedTuple, Sequence, get_args
 
 import numpy as np
 
@@ -20,18 +20,36 @@ from gridsight.settings.model import Filter
 SOURCE = Path(__file__).with_name("preprocess.cu")
 
 # The two halves of `struct Source`: what changes with every frame, and what a camera's frames share.
-_ADDRESSES = struct.Struct("<3Q3i2i")
-_GEOMETRY = struct.Struct("<i8i6i12i")
+_ADDRESSES = struct.Struct("<" + "Qi4x" * 3 + "2i")
+_GEOMETRY = struct.Struct("<4i4i" + "2hi" * 3 + "i12x")
 _SOURCE_SIZE = _ADDRESSES.size + _GEOMETRY.size
-_TILE, _BLOCK_ROWS, _TAPS_BLOCK = 32, 8, 128
+_AXIS = struct.Struct("<6i")
+_TABLE_ENTRY_SIZE = 16
+_BLOCK, _TILE_WIDTH, _TILE_HEIGHT, _TAPS_BLOCK = (32, 4, 1), 32, 32, 128
 # The fixed point of cv2.transform, which the twin converts colours with.
 _COLOR_BITS, _ROUNDING = 10, (0, 0, 0, 0.5)
 _NO_PLANE = DevicePlane(0, 0)
 
 
+class _Axis(NamedTuple):
+    """All that a table of taps depends on."""
+
+    source_size: int
+    size: int
+    taps: int
+    origin: int
+    direction: int
+
+    @property
+    def table_entries(self) -> int:
+        """For each output a range, and weights for as many words of four pixels as its taps can touch."""
+        return (1 + math.ceil((self.taps + 3) / 4)) * self.size
+
+
 class _Geometry(NamedTuple):
     packed: bytes
-    table_sizes: tuple[int, int]
+    across: _Axis
+    down: _Axis
 
 
 class Preprocessor:
@@ -43,69 +61,74 @@ class Preprocessor:
         self._preprocess = stream.kernel(SOURCE, f"preprocess_{dtype}", "PPPPiii")
         self._mix = stream.constant(spec.mix)
         self._sources = stream.buffer(max_batch * _SOURCE_SIZE)
+        self._axes = stream.buffer(2 * max_batch * _AXIS.size)
         self._tables = stream.buffer()
+        self._table_starts: dict[_Axis, int] = {}
 
     def enqueue(self, jobs: Sequence[Job], planes: Uploaded, input_address: int) -> None:
-        spec, sources, table_end = self._spec, bytearray(), 0
-        for job in jobs:
-            frame = job.frame
-            geometry = _geometry(
-                spec,
-                job.region,
-                frame.width,
-                frame.height,
-                frame.rotation,
-                frame.format,
-                frame.matrix,
-                frame.full_range,
-            )
-            addresses, pitches = zip(*(*planes[frame], _NO_PLANE, _NO_PLANE)[:3])
-            sources += _ADDRESSES.pack(*addresses, *pitches, table_end, table_end + geometry.table_sizes[0])
-            sources += geometry.packed
-            table_end += sum(geometry.table_sizes)
-        self._tables.reserve(4 * table_end)
+        spec, frames = self._spec, [job.frame for job in jobs]
+        geometries = [
+            _geometry(spec, job.crop, f.stored_width, f.stored_height, f.rotation, f.format, f.matrix, f.full_range)
+            for job, f in zip(jobs, frames)
+        ]
+        axes = {axis for _, across, down in geometries for axis in (across, down)}
+        if not axes <= self._table_starts.keys():
+            self._replace_tables(axes)
+
+        sources, starts = bytearray(), self._table_starts
+        for frame, (packed, across, down) in zip(frames, geometries):
+            first, second, third = (*planes[frame], _NO_PLANE, _NO_PLANE)[:3]
+            sources += _ADDRESSES.pack(*first, *second, *third, starts[across], starts[down]) + packed
         self._stream.upload(self._sources.address, np.frombuffer(sources, np.uint8))
 
-        tables = self._sources.address, self._tables.address
-        taps_grid = (math.ceil(max(spec.width, spec.height) / _TAPS_BLOCK), 2, len(jobs))
-        self._make_taps(taps_grid, (_TAPS_BLOCK, 1, 1), *tables, get_args(Filter).index(spec.filter))
-        grid = (math.ceil(spec.width / _TILE), math.ceil(spec.height / _TILE), len(jobs))
-        shape = len(spec.mix), spec.width, spec.height
-        self._preprocess(grid, (_TILE, _BLOCK_ROWS, 1), *tables, self._mix.address, input_address, *shape)
+        grid = (math.ceil(spec.width / _TILE_WIDTH), math.ceil(spec.height / _TILE_HEIGHT), len(jobs))
+        addresses = self._sources.address, self._tables.address, self._mix.address, input_address
+        self._preprocess(grid, _BLOCK, *addresses, len(spec.mix), spec.width, spec.height)
+
+    def _replace_tables(self, axes: Iterable[_Axis]) -> None:
+        self._table_starts = {}  # growing the buffer loses the old tables, even if it fails
+        spec, starts, packed, end = self._spec, {}, bytearray(), 0
+        for axis in axes:
+            starts[axis] = end
+            packed += _AXIS.pack(end, *axis)
+            end += axis.table_entries
+        self._tables.reserve(end * _TABLE_ENTRY_SIZE)
+        self._stream.upload(self._axes.address, np.frombuffer(packed, np.uint8))
+        grid = (math.ceil(max(spec.width, spec.height) / _TAPS_BLOCK), len(starts), 1)
+        filter = get_args(Filter).index(spec.filter)
+        self._make_taps(grid, (_TAPS_BLOCK, 1, 1), self._axes.address, self._tables.address, filter)
+        self._table_starts = starts
 
 
 @lru_cache(maxsize=256)
 def _geometry(
     spec: InputSpec,
-    crop: Rect,
-    width: int,
-    height: int,
+    crop: Rect | None,
+    stored_width: int,
+    stored_height: int,
     rotation: int,
     format: PixelFormat,
     matrix: ColorMatrix,
     full_range: bool,
 ) -> _Geometry:
+    is_transposed = rotation in (90, 270)
+    width, height = (stored_height, stored_width) if is_transposed else (stored_width, stored_height)
+    crop = crop or Rect(0, 0, width, height)
     target = spec.placement(crop.width, crop.height)
-    taps_x, taps_y = (
-        _taps(spec.filter, crop.width, target.width),
-        _taps(spec.filter, crop.height, target.height),
-    )
-    along_x, against_x = (crop.x, 1, 0), (width - 1 - crop.x, -1, 0)
-    along_y, against_y = (crop.y, 0, 1), (height - 1 - crop.y, 0, -1)
-    stored = {
-        0: along_x + along_y,
-        90: along_y + against_x,
-        180: against_x + against_y,
-        270: against_y + along_x,
-    }
+    across = (width - 1 - crop.x, -1) if rotation in (90, 180) else (crop.x, 1)
+    down = (height - 1 - crop.y, -1) if rotation in (180, 270) else (crop.y, 1)
+    colors = np.rint((yuv_to_rgb(matrix, full_range) + _ROUNDING) * (1 << _COLOR_BITS)).astype(int)
     packed = _GEOMETRY.pack(
-        get_args(PixelFormat).index(format),
-        *(crop.width, target.width, target.x, taps_x),
-        *(crop.height, target.height, target.y, taps_y),
-        *stored[rotation],
-        *np.rint((yuv_to_rgb(matrix, full_range) + _ROUNDING) * (1 << _COLOR_BITS)).astype(int).flat,
+        *(target.width, target.height, target.x, target.y),
+        *(get_args(PixelFormat).index(format), stored_width, stored_height, is_transposed),
+        *colors[:, 1:].flat,
+        colors[0, 0],  # luma counts alike in all channels
     )
-    return _Geometry(packed, ((2 + taps_x) * target.width, (2 + taps_y) * target.height))
+    return _Geometry(
+        packed,
+        _Axis(crop.width, target.width, _taps(spec.filter, crop.width, target.width), *across),
+        _Axis(crop.height, target.height, _taps(spec.filter, crop.height, target.height), *down),
+    )
 
 
 def _taps(filter: Filter, source_size: int, size: int) -> int:

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,9 +7,11 @@ from PIL import Image
 from gridsight.core.frame import Frame
 from gridsight.core.job import Job, Rect
 from gridsight.core.layout import Layout, Tensor
+from gridsight.gpu.upload import Uploader
 from gridsight.kernels.lanczos import lanczos
-from gridsight.kernels.once import preprocess_on_gpu
+from gridsight.kernels.once import gpu_stream, preprocess_on_gpu
 from gridsight.kernels.preprocess import InputSpec, preprocess
+from gridsight.kernels.preprocess_gpu import Preprocessor
 from gridsight.settings.model import ModelSettings
 
 
@@ -122,3 +126,18 @@ def test_kernel_equals_twin_on_a_mixed_batch(resize, filter, dtype):
         levels = np.abs(ours - twins) * 255
         assert levels.max() <= 2.2, job
         assert levels.mean() < 0.5, job
+
+
+@pytest.mark.gpu
+def test_taps_that_are_kept_between_batches_fit_each_batch():
+    rng = np.random.default_rng(0)
+    jobs, spec = [random_job(rng) for _ in range(6)], spec_for(70, 50)
+    alone = preprocess_on_gpu(jobs, spec)
+    with gpu_stream() as stream, closing(Uploader(stream, len(jobs))) as uploader:
+        preprocessor, target = Preprocessor(stream, spec, "float32", len(jobs)), stream.buffer(alone.nbytes)
+        for places in ([0], [0, 0], [1, 0], [1], [2, 3, 4, 5], [5, 2], [0], [3]):
+            batch, result = [jobs[place] for place in places], np.empty_like(alone[places])
+            preprocessor.enqueue(batch, uploader.enqueue(job.frame for job in batch), target.address)
+            stream.download(result, target.address)
+            stream.wait()
+            np.testing.assert_array_equal(result, alone[places])
