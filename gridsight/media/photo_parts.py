@@ -53,7 +53,7 @@ class Parts(NamedTuple):
 def parts_of(data: bytes) -> Parts:
     """Damage is left for the decoder to find, or raises ValueError or struct.error."""
     if data.startswith(_JPEG_START):
-        return _of_jpeg(data)
+        return _of_jpeg(data, _segments(data))
     if data.startswith(b"\x89PNG\r\n\x1a\n"):
         return _of_png(memoryview(data))
     if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
@@ -63,10 +63,14 @@ def parts_of(data: bytes) -> Parts:
     return Parts([data])
 
 
-def has_short_header(data: bytes) -> bool:
-    """Whether `parts_of` is sure to be quick, which is known only of JPEGs."""
-    segments = islice(_segments(memoryview(data)[:_SHORT_HEADER_BYTES]), _SHORT_HEADER_SEGMENTS)
-    return data.startswith(_JPEG_START) and any(marker == _SCAN for marker, _, _ in segments)
+def quick_parts_of(data: bytes) -> Parts | None:
+    """Only of a JPEG with a short header, so that it is sure to take no time."""
+    if not data.startswith(_JPEG_START):
+        return None
+    try:
+        return _of_jpeg(data, islice(_segments(memoryview(data)[:_SHORT_HEADER_BYTES]), _SHORT_HEADER_SEGMENTS))
+    except ValueError:
+        return None
 
 
 def check_scans(data: bytes) -> None:
@@ -97,10 +101,10 @@ def _segments(data: Piece) -> Iterator[tuple[int, int, int]]:
         yield marker, start, place
 
 
-def _of_jpeg(data: bytes) -> Parts:
+def _of_jpeg(data: bytes, segments: Iterator[tuple[int, int, int]]) -> Parts:
     view = memoryview(data)
     head, size, exif = [view[:2]], 0, view[:0]
-    for marker, start, end in _segments(data):
+    for marker, start, end in segments:
         if marker == _SCAN:
             return Parts([*head, view[start:end]], view[end:], _orientation(exif))
         if marker in _PIXEL_MARKERS:

@@ -19,7 +19,7 @@ from PIL import Image, UnidentifiedImageError
 
 from gridsight.core.errors import InputError, TooLargeError
 from gridsight.core.frame import MAX_PIXELS, Frame, HostPlanes, JpegPixels, check_size
-from gridsight.media.photo_parts import Piece, check_scans, parts_of
+from gridsight.media.photo_parts import Parts, Piece, check_scans, parts_of
 
 PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
@@ -82,12 +82,12 @@ _remembered_kind = lru_cache(maxsize=64)(_kind_of)
 class Photo:
     """An image file whose header has been read and checked, but whose pixels cost nothing yet."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, parts: Parts | None = None) -> None:
         if not data:
             raise InputError("the image is empty (0 bytes)")
         self.data = data
         with _explained(data):
-            self._parts = parts_of(data)
+            self._parts = parts or parts_of(data)
             head = b"".join(self._parts.head)
             self._kind = (_remembered_kind if len(head) <= _USUAL_HEAD_BYTES else _kind_of)(head)
         self.stored_width, self.stored_height = self._kind.size

@@ -15,7 +15,8 @@ _CROWDED = "as many uploads are under way as the limit on open files allows; sen
 _BEHIND = "more work waits than the models can do in {:g} s; send the request again shortly"
 # Pictures leave the rest to bodies, so that a burst queues up compressed instead of being refused.
 _PART_FOR_WORK = 0.75
-# The pace is judged over this many pieces of work, and a queue of fewer is never too long.
+# The pace is judged over this many pieces of work, from the first on, which is slow for reasons of its own.
+# A queue of fewer is never too long.
 _RECENT = 32
 
 
@@ -29,7 +30,7 @@ class Budget:
     def __init__(self, limit: int, most_shares: int, patience: float = 10) -> None:
         self.limit, self.most_shares, self.patience = limit, most_shares, patience
         self.used = self._shares = 0
-        self._working = self._finished = 0
+        self._working = 0
         self._seconds_each = self._last_progress = 0.0
         self._waiting: dict[Share, tuple[int, asyncio.Future[None]]] = {}
 
@@ -54,8 +55,7 @@ class Budget:
     def _finish(self) -> None:
         now = time.monotonic()
         self._working -= 1
-        self._finished += 1
-        self._seconds_each += (now - self._last_progress - self._seconds_each) / min(self._finished, _RECENT)
+        self._seconds_each += (now - self._last_progress - self._seconds_each) / _RECENT
         self._last_progress = now
 
     def _start_waiting_work(self) -> None:

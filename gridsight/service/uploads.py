@@ -9,7 +9,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from starlette.requests import Request
 
 from gridsight.core.errors import InputError
-from gridsight.media.photo_parts import has_short_header
+from gridsight.media.photo_parts import quick_parts_of
 from gridsight.media.photos import Photo
 from gridsight.pipeline.detector import Detector, Result
 from gridsight.service.bodies import read_body
@@ -78,7 +78,8 @@ def parse_fraction(name: str, text: str | None) -> float | None:
 async def detect_photo(
     request: Request, share: Share, detector: Detector, image: bytes, threshold: float | None, to_draw: bool = False
 ) -> Result:
-    photo = Photo(image) if has_short_header(image) else await service_of(request).off_loop(Photo, image)
+    parts = quick_parts_of(image)
+    photo = Photo(image, parts) if parts else await service_of(request).off_loop(Photo, image)
     size = photo.decoding_bytes + to_draw * _DRAWING_BYTES_PER_PIXEL * photo.stored_width * photo.stored_height
     # The tiniest picture takes a whole run of the network, so it must fill the queue as fast.
     layout = detector.model.recipe.layout

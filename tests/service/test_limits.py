@@ -8,7 +8,7 @@ import pytest
 from starlette.requests import ClientDisconnect
 
 from gridsight.core.errors import BusyError
-from gridsight.media.photo_parts import has_short_header
+from gridsight.media.photo_parts import quick_parts_of
 from gridsight.service.budget import Budget
 from tests.server import serve, wait_until
 from tests.service.conftest import detail, photo, start_upload
@@ -63,14 +63,18 @@ def test_a_stalled_upload_holds_only_what_it_sent_and_not_for_long(small):
         assert small.metric("gridsight_queued_bytes") == 0
 
 
-@pytest.mark.parametrize(("seconds_each", "admitted"), [(0.01, 200), (0.125, 81), (5, 32)])
-def test_work_that_would_wait_too_long_is_refused_at_once(monkeypatch, seconds_each, admitted):
+@pytest.mark.parametrize(
+    ("history", "admitted"),
+    [([0.01] * 999, 200), ([0.124] * 999, 81), ([5] * 3, 32), ([1], 200)],
+    ids=["quick", "slow", "very slow", "a slow first batch"],
+)
+def test_work_that_would_wait_too_long_is_refused_at_once(monkeypatch, history, admitted):
     clock = SimpleNamespace(monotonic=lambda: clock.now, now=0)
     monkeypatch.setattr("gridsight.service.budget.time", clock)
 
     async def scenario():
         budget, stays, count = Budget(MB, 1000), asyncio.Event().wait, 0
-        for _ in range(3):
+        for seconds_each in history:
             clock.now += 100  # idle time says nothing of the pace
             with budget.share() as share:
                 await share.wait_for(1, stays)
@@ -86,10 +90,10 @@ def test_work_that_would_wait_too_long_is_refused_at_once(monkeypatch, seconds_e
 
 def test_only_a_short_jpeg_header_is_read_on_the_event_loop():
     jpeg = photo(suffix=".jpg")
-    assert has_short_header(jpeg)
+    assert quick_parts_of(jpeg)
     for filler in (b"\xff\xfe\x00\x02" * 1000, b"\xff" * 200_000, (b"\xff\xdb\xff\xff" + bytes(65533)) * 3):
-        assert not has_short_header(jpeg[:2] + filler + jpeg[2:])
-    assert not has_short_header(photo()) and not has_short_header(jpeg[:100])
+        assert not quick_parts_of(jpeg[:2] + filler + jpeg[2:])
+    assert not quick_parts_of(photo()) and not quick_parts_of(jpeg[:100])
 
 
 def test_work_takes_turns_and_leaves_nothing_behind():
