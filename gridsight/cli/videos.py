@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import signal
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from typing import Callable, Generator, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from gridsight.core.errors import GridsightError
+from gridsight.core.frame import Frame
 from gridsight.media.video import Video, open_video
 from gridsight.pipeline.analysis import Analysis
 from gridsight.pipeline.detector import Result
@@ -25,13 +28,30 @@ _LOG_EVERY_SECONDS = 5
 def video_results(analysis: Analysis, source: str) -> Generator[Result, None, None]:
     """Every frame of a file; the newest frames of a camera, until SIGINT or SIGTERM."""
     gpu, decoder = analysis.detector.gpu, analysis.detector.video_decoder()
-    with open_video(source, gpu=gpu, decoder=decoder) as video, _signals(video) as stopped, _progress(video) as step:
-        for result in analysis.results(video, video.live):
+    video = open_video(source, gpu=gpu, decoder=decoder)
+    ahead = _read_ahead(video, analysis.detector.model.max_batch)
+    with video, _signals(video) as stopped, _progress(video) as step, closing(ahead):
+        for result in analysis.results(video if video.live else ahead, video.live):
             yield result
             step()
             if stopped.is_set() and not video.live:
                 analysis.end_tracks()
                 raise GridsightError(f"{video.name} was interrupted; the outputs hold the frames so far")
+
+
+def _read_ahead(video: Video, count: int) -> Generator[Frame, None, None]:
+    """The decoder works on while results are written. Frames come `count` at a time, which makes them a batch."""
+    with ThreadPoolExecutor(1, "video-reader") as reader:
+        groups = ([reader.submit(next, video, None) for _ in range(count)] for _ in itertools.count())
+        group = next(groups)
+        for following in groups:
+            wait(group[-1:])
+            for future in group:
+                frame = future.result()
+                if frame is None:
+                    return
+                yield frame
+            group = following
 
 
 @contextmanager
