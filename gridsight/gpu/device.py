@@ -13,6 +13,7 @@ from gridsight.core.errors import DeviceError
 
 _DEVICE_NODES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu")
 _NVIDIA_PCI_VENDOR = "0x10de"
+_SCHEDULE_BLOCKING_SYNC = 4
 CPU_REMEDY = "or pass --backend cpu to run without the GPU"
 
 
@@ -73,6 +74,10 @@ class Gpu:
     @property
     def handle(self) -> int:
         return int(self._context.handle)
+
+    def sleep_in_waits(self) -> None:
+        """For the whole process. By default the driver spins, as when NVDEC's binding waits for each picture."""
+        ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxSetFlags_v2(self.index, _SCHEDULE_BLOCKING_SYNC)
 
     @contextmanager
     def current(self) -> Iterator[None]:

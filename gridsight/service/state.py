@@ -15,6 +15,7 @@ from gridsight.core import heap
 from gridsight.core.errors import BusyError, InputError, SettingsError
 from gridsight.core.threads import full_pool
 from gridsight.engines.cpu import usable_cores
+from gridsight.gpu.device import open_gpu
 from gridsight.pipeline.broadcast import Broadcast
 from gridsight.pipeline.camera import Camera
 from gridsight.pipeline.camera_supervisor import Shard, Supervisor
@@ -70,6 +71,8 @@ class Service:
         detectors: dict[str, Detector] = {}
         for settings in self.settings.models:
             detector = self.resources.enter_context(Detector(settings))
+            if detector.model.backend == "tensorrt":
+                open_gpu(detector.gpu).sleep_in_waits()
             name = detector.model.name
             if name in detectors:
                 raise SettingsError(f"two models are named '{name}'; give each its own 'name'")

@@ -11,7 +11,7 @@ import pytest
 from gridsight import Detector
 from gridsight.core.errors import DeviceError, ModelError
 from gridsight.engines.trt import api
-from gridsight.engines.trt.backend import dla_cores
+from gridsight.engines.trt.backend import Target, dla_cores
 from gridsight.gpu.device import open_gpu
 from tests.engines.test_commands import report_of
 from tests.engines.test_detector import BLANK, detect, red_tile
@@ -161,5 +161,5 @@ def test_a_missing_dla_is_named(tmp_path):
 def test_one_batcher_feeds_several_devices(tmp_path):
     pictures, boxes = zip(*map(red_tile, range(60)))
     with Detector(write_red_model(tmp_path / "red.onnx"), device="gpu,gpu0") as detector:
-        assert detector.model.lane_count == 4
+        assert detector.model.lane_count == 2 * Target.of("gpu").lane_count
         np.testing.assert_allclose([found.boxes for found in detector(pictures)], boxes, atol=0.1)

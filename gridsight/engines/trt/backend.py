@@ -20,6 +20,8 @@ from gridsight.engines.trt.lane import TensorRtLane
 from gridsight.gpu.device import Gpu, open_gpu
 from gridsight.gpu.stream import Stream
 
+_LARGE_GPU_MULTIPROCESSORS, _LANES_OF_A_LARGE_GPU = 64, 3
+
 
 class Target(NamedTuple):
     """A GPU, or one of a Jetson's DLA cores beside its GPU."""
@@ -39,6 +41,11 @@ class Target(NamedTuple):
                 "Orin (not Nano) have them; use --device gpu"
             )
         return cls(gpu, number)
+
+    @property
+    def lane_count(self) -> int:
+        """One batch is prepared and read while another runs. A large GPU is only full while it runs two."""
+        return _LANES_OF_A_LARGE_GPU if self.gpu.multiprocessors >= _LARGE_GPU_MULTIPROCESSORS else 2
 
     def __str__(self) -> str:
         return f"gpu{self.gpu.index}: {self.gpu.name}" if self.dla_core is None else f"dla{self.dla_core}"
@@ -72,7 +79,6 @@ def real_precision(model: ModelFile) -> str:
 
 
 def open_lanes(model: ModelFile) -> list[Lane]:
-    """Two lanes a device, so that one batch is prepared and read while the other runs."""
     lanes: list[Lane] = []
     with ExitStack() as on_failure:
         for target in [Target.of(device) for device in model.settings.device]:
@@ -82,10 +88,12 @@ def open_lanes(model: ModelFile) -> list[Lane]:
                 first, plan = open_engine(model, target)
                 on_failure.callback(_close, gpu, first)
                 recipe = Recipe.of(model, first.tensors)
-                # On 8.5 two contexts cannot share an engine's one profile, and weights are small.
-                second = Engine(plan, str(model.path), target.dla_core)
-                on_failure.callback(_close, gpu, second)
-                for engine in (first, second):
+                engines = [first]
+                while len(engines) < target.lane_count:
+                    # On 8.5 two contexts cannot share an engine's one profile, and weights are small.
+                    engines.append(Engine(plan, str(model.path), target.dla_core))
+                    on_failure.callback(_close, gpu, engines[-1])
+                for engine in engines:
                     stream = Stream(gpu)
                     on_failure.callback(_close, gpu, stream)
                     lanes.append(TensorRtLane(engine, stream, recipe, max_batch, str(target), real_precision(model)))
