@@ -145,12 +145,13 @@ class Tracker:
             # The less sure its place, the more both boxes are grown, so that a fast or hidden object is found again.
             growth = min(2 * track.place_variance**0.5, _MOST_GROWTH)
             more_x, more_y = 2 * growth * width, 2 * growth * height
-            near = from_left[bisect_left(lefts, x1 - more_x - widest) : bisect_left(lefts, x2 + more_x)]
+            far_left, far_top, far_bottom = x1 - more_x, y1 - more_y, y2 + more_y
+            near = from_left[bisect_left(lefts, far_left - widest) : bisect_left(lefts, x2 + more_x)]
             for left, top, right, bottom, row in near:
+                if right <= far_left or bottom <= far_top or top >= far_bottom or classes[row] != track.class_id:
+                    continue
                 across = (x2 if x2 < right else right) - (x1 if x1 > left else left)
                 down = (y2 if y2 < bottom else bottom) - (y1 if y1 > top else top)
-                if across <= -more_x or down <= -more_y or classes[row] != track.class_id:
-                    continue
                 shared = across * down if across > 0 and down > 0 else 0
                 iou = shared and shared / (width * height + (right - left) * (bottom - top) - shared)
                 # In turn: confident boxes, weak ones, tracks on trial, grown boxes.
