@@ -127,15 +127,7 @@ def test_a_q_dq_model(data, lpdnet, tmp_path, backend):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "source",
-    [
-        pytest.param(
-            "cache", marks=pytest.mark.xfail(reason="its headroom is only simulated, at 84 plates of 86", strict=False)
-        ),
-        "photos",
-    ],
-)
+@pytest.mark.parametrize("source", ["cache", "photos"])
 def test_int8_finds_nearly_all_that_fp32_does(data, lpdnet, lpdnet_cache, source):
     calibration = lpdnet_cache if source == "cache" else data / "images/openalpr_us"
     found = plates_found(data, lpdnet, backend="tensorrt", precision="int8", calibration=calibration)
