@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from benchmarks.bench import Bench, Rows
+from benchmarks.file import remuxed
 from benchmarks.photos import resident_mb, rival_setups
 from benchmarks.rivals import tuned_on_pixels
 from benchmarks.stock import open_stock
@@ -27,7 +28,9 @@ from gridsight.engines.cpu import usable_cores
 from tests.rtsp import RtspServer, wait_until
 from tests.server import Server, serve
 
-_RATE = 30
+_RATE, _NEARLY_ALL = 30, 0.95
+# A place where the clip can be cut between its B-frames.
+_FIRST_TWO_SECONDS = 59
 _CAMERAS_A_SHARD = 24
 _ANALYTICS = {
     "track": True,
@@ -50,23 +53,28 @@ def shards(bench: Bench) -> Rows:
 
 
 def rival_cameras(bench: Bench) -> Rows:
-    """It gets more cameras until it drops frames. Its best rate, over 30, is the most that it could serve."""
+    """Its best set-up gets more or fewer cameras until its limit is passed. Its best rate, over 30, is that limit."""
     with closing(open_stock(bench.model, bench.backend)) as network:
         pictures = (cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for jpeg in bench.jpegs)
         agreement = bench.agreement([tuned_on_pixels(network, picture, (1920, 1080)) for picture in pictures])
-    trials = []
     with tempfile.TemporaryDirectory() as folder, RtspServer(folder) as rtsp:
-        url = rtsp.publish(bench.clip).url
-        for processes, threads in sorted(rival_setups()):
-            for cameras_a_core in (1, 2, 4, 8):
-                each = math.ceil(cameras_a_core * usable_cores() / processes)
-                rate = _rivals_rate(processes, bench.model, bench.backend, url, each, threads, bench.seconds)
-                trials.append(
-                    {"per_second": rate, "processes": processes, "threads": threads, "given": each * processes}
-                )
-                if rate < 0.95 * _RATE * each * processes:
-                    break
-    best = max(trials, key=lambda trial: trial["per_second"])
+        url = rtsp.publish(_as_a_camera(bench, folder)).url
+
+        def trial(count: float, processes: int, threads: int) -> dict[str, Any]:
+            each = math.ceil(count / processes)
+            rate = _rivals_rate(processes, bench.model, bench.backend, url, each, threads, bench.seconds)
+            return {"per_second": rate, "processes": processes, "threads": threads, "given": each * processes}
+
+        def share_served(result: dict[str, Any]) -> float:
+            return float(min(result["per_second"] / (_RATE * result["given"]), _NEARLY_ALL))
+
+        trials = [trial(3 * usable_cores(), *setup) for setup in sorted(rival_setups())]
+        last = first = max(trials, key=lambda each: (share_served(each), each["processes"]))
+        count, kept_up = first["given"], share_served(first) == _NEARLY_ALL
+        while (share_served(last) == _NEARLY_ALL) == kept_up and count > 1:
+            count *= 1.25 if kept_up else 0.8
+            trials.append(last := trial(count, first["processes"], first["threads"]))
+    best = max(trials, key=lambda each: each["per_second"])
     return {"Tuned rival, RTSP cameras": {**best, "cameras": best["per_second"] / _RATE, "agreement": agreement}}
 
 
@@ -95,6 +103,11 @@ def watched(bench: Bench) -> Rows:
     return {"Annotated MJPEG, each of 8 cameras": {"per_second": seen / count / bench.seconds}}
 
 
+def _as_a_camera(bench: Bench, folder: str) -> Path:
+    """The clip's start, which in a loop has a keyframe every two seconds. The whole has one every eight."""
+    return remuxed(bench.clip, Path(folder, "camera.mp4"), packets=_FIRST_TWO_SECONDS)
+
+
 def _rivals_rate(processes: int, *arguments: object) -> float:
     command = [sys.executable, "-m", "benchmarks.rival_cameras", *map(str, arguments)]
     with ExitStack() as stack:
@@ -118,7 +131,7 @@ def _serving(
 ) -> Iterator[list[Server]]:
     """All cameras show one stream, so their frames arrive in bursts: the hardest case for latency."""
     with tempfile.TemporaryDirectory() as folder, RtspServer(folder) as rtsp, ExitStack() as stack:
-        url, config = rtsp.publish(bench.clip).url, Path(folder, "settings.yaml")
+        url, config = rtsp.publish(_as_a_camera(bench, folder)).url, Path(folder, "settings.yaml")
         config.write_text(json.dumps({"cameras": [{"id": f"c{n}", "source": url, **settings} for n in range(count)]}))
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:cores])  # of this thread, which the service inherits

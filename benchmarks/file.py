@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -17,20 +18,20 @@ _REPEATS = 5
 
 def file(bench: Bench) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
-        video = _repeated(bench.clip, Path(folder, "long.mp4"))
+        video = remuxed(bench.clip, Path(folder, "long.mp4"), times=_REPEATS)
         return {
             "CLI, a video to JSON Lines": run_detect(video, *bench.options),
             "One NVDEC decoder alone": {"per_second": _decoders_rate(video)},
         }
 
 
-def _repeated(clip: Path, target: Path) -> Path:
+def remuxed(clip: Path, target: Path, times: int = 1, packets: int | None = None) -> Path:
     with av.open(str(target), "w") as output:
-        for turn in range(_REPEATS):
+        for turn in range(times):
             with av.open(str(clip)) as source:
                 video = source.streams.video[0]
                 copy = output.streams[0] if turn else add_like(output, video)
-                for packet in source.demux(video):
+                for packet in islice(source.demux(video), packets):
                     if packet.size:
                         packet.pts += turn * video.duration
                         packet.dts += turn * video.duration
