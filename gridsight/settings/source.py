@@ -17,10 +17,6 @@ _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _SECRET_PARAMETER = re.compile(r"((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*", re.IGNORECASE)
 _URI = re.compile(r"([\w+.:,-]+?)://(.*)")
 _DEVICE = re.compile(r"/dev/(video\d|v4l/)")
-# Up to an @ that is in the path: it follows an address, or a dotted host and then a slash.
-_AT_IN_A_PATH = re.compile(
-    r"([^/?#]*@)?((localhost|\[[\w:.]+\]|\d+(\.\d+){3})(:\d+)?[/?#].*|[\w-]+(\.[\w-]+)+(:\d+)?(/.*)?/)"
-)
 # No host is named like the end of logo@2x.png.
 _PHOTO = r"[^?#]*\.(?i:jpe?g|png|webp|bmp|tiff?)"
 _HOST_THEN_PHOTO = re.compile(rf"([^/?#]*@)?[\w.-]+(:\d+)?/(?=[^@]*@[^@]*$){_PHOTO}([?#].*)?")
@@ -106,12 +102,12 @@ def looks_like_uri(text: str) -> bool:
 
 
 def _split_login(rest: str, is_web: bool) -> tuple[str, str]:
-    """People paste passwords as they are, so the login runs to the last @, unless that is plainly in the path."""
+    """People paste passwords as they are, so the login runs to the last @, unless that is in a photo's name."""
     login, _, location = rest.rpartition("@")
     if ("/" in login and ":" not in login) or _ONLY_A_HOST.match(login):
         return "", rest
     as_host = re.split(r"[/?#]", location)[0]
-    if is_web and (path := _AT_IN_A_PATH.fullmatch(login) or _HOST_THEN_PHOTO.fullmatch(f"{login}@{as_host}")):
+    if is_web and (path := _HOST_THEN_PHOTO.fullmatch(f"{login}@{as_host}")):
         prefix = path[1] or ""
         return prefix[:-1], rest[len(prefix) :]
     if "/" in login.partition(":")[0] or _HOST_THEN_PATH.search(login) or (login and re.fullmatch(_PHOTO, as_host)):
