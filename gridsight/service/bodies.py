@@ -16,14 +16,14 @@ from gridsight.service.state import Service, service_of
 
 _SLOWEST_BYTES_PER_SECOND = 4096
 _COST_OF_A_REQUEST, _COST_OF_A_CHUNK = 32 << 10, 64
-# A body of a photo's usual size gets all its room at once, when it has begun in earnest.
-_EARNEST_BYTES, _USUAL_BYTES = 48 << 10, 2 << 20
+# A body of a photo's usual size gets all its room at once, when a tenth of it has come.
+_USUAL_BYTES, _EARNEST_PARTS = 2 << 20, 10
 _INFLATE_STEP = 4 << 20
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 
 
 async def read_body(request: Request, share: Share) -> bytes:
-    """Decompressed. Bytes are reserved as they come, so a mere Content-Length holds none."""
+    """Decompressed. Room is reserved for bytes that come, so a mere Content-Length holds none."""
     service = service_of(request)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding != "identity" and encoding not in _WINDOW_BITS:
@@ -43,7 +43,7 @@ async def read_body(request: Request, share: Share) -> bytes:
             share.take(len(chunk) + _COST_OF_A_CHUNK)
             chunks.append(chunk)
             deadline.extend(len(chunk))
-            if _EARNEST_BYTES <= size < promised <= _USUAL_BYTES:
+            if size < promised <= min(_EARNEST_PARTS * size, _USUAL_BYTES):
                 share.take(promised - size)
                 chunks, more = [await _whole(request, chunks, promised, deadline)], False
     body = b"".join(chunks)
