@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes.util
+import logging
 import os
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from gridsight.core.errors import DeviceError
+
+log = logging.getLogger(__name__)
 
 _DEVICE_NODES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu")
 _NVIDIA_PCI_VENDOR = "0x10de"
@@ -77,7 +80,8 @@ class Gpu:
 
     def sleep_in_waits(self) -> None:
         """For the whole process. By default the driver spins, as when NVDEC's binding waits for each picture."""
-        ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxSetFlags_v2(self.index, _SCHEDULE_BLOCKING_SYNC)
+        if status := ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxSetFlags_v2(self.index, _SCHEDULE_BLOCKING_SYNC):
+            log.warning("the CUDA driver will spin while it waits: it refused to sleep, with the error %d", status)
 
     @contextmanager
     def current(self) -> Iterator[None]:
