@@ -73,6 +73,8 @@ def rival_cameras(bench: Bench) -> Rows:
         count, kept_up = first["given"], share_served(first) == _NEARLY_ALL
         while (share_served(last) == _NEARLY_ALL) == kept_up and count > 1:
             count *= 1.25 if kept_up else 0.8
+            if _RATE * count < max(each["per_second"] for each in trials):
+                break
             trials.append(last := trial(count, first["processes"], first["threads"]))
     best = max(trials, key=lambda each: each["per_second"])
     return {"Tuned rival, RTSP cameras": {**best, "cameras": best["per_second"] / _RATE, "agreement": agreement}}
@@ -134,6 +136,7 @@ def _serving(
         url, config = rtsp.publish(_as_a_camera(bench, folder)).url, Path(folder, "settings.yaml")
         config.write_text(json.dumps({"cameras": [{"id": f"c{n}", "source": url, **settings} for n in range(count)]}))
         allowed = os.sched_getaffinity(0)
+        stack.callback(os.sched_setaffinity, 0, allowed)
         os.sched_setaffinity(0, sorted(allowed)[:cores])  # of this thread, which the service inherits
         options, state = ["--config", config, *bench.options], {"GRIDSIGHT_STATE_DIR": folder}
         servers = [

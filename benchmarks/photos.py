@@ -106,7 +106,7 @@ def rival(bench: Bench) -> Rows:
 def rival_setups() -> set[tuple[int, int]]:
     """Processes, and threads in each."""
     cores = usable_cores()
-    return {(1, cores), (2, cores // 2 or 1), (min(4, cores), cores // 4 + 1)}
+    return {(1, cores), (min(4, cores), cores // 4 + 1), (max(cores // 2, 2), 2)}
 
 
 def resident_mb(pid: int) -> float:

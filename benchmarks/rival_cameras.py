@@ -23,10 +23,13 @@ from benchmarks.stock import StockEngine, StockSession, open_stock
 def run(model: Path, backend: str, url: str, cameras: int, workers: int, seconds: float) -> float:
     cv2.setNumThreads(1)
     os.environ.update(OPENCV_FFMPEG_CAPTURE_OPTIONS="rtsp_transport;tcp", OPENCV_FFMPEG_LOGLEVEL="0")
+    os.environ["OPENCV_FFMPEG_IS_THREAD_SAFE"] = "1"  # or cameras open one at a time
     turns: queue.SimpleQueue[tuple[Any, threading.Event]] = queue.SimpleQueue()
     live, results = threading.Semaphore(0), []
 
     def read(capture: cv2.VideoCapture) -> None:
+        if not capture.isOpened():
+            os._exit(1)
         free = threading.Event()
         free.set()
         live.release()

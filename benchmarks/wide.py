@@ -33,7 +33,7 @@ def sizes(bench: Bench) -> Rows:
         for name, photos in kinds.items():
             python = timing.rate(detector, photos, bench.seconds)
             seconds = max(bench.seconds, _FEWEST_PHOTOS / python)
-            replies = load.latencies([server.port], photos, 2 * usable_cores(), seconds)
+            replies = load.latencies([server.port], photos, max(usable_cores(), 4), seconds)
             with folder_of(photos, round(python * seconds)) as folder:
                 cli = run_detect(folder, *bench.options)
             rows[f"Python, {name}"] = {"per_second": python}
@@ -71,7 +71,7 @@ def _remade(jpeg: bytes, size: tuple[int, int], suffix: str) -> bytes:
 
 def _as_h264(source: Path, target: Path, count: int) -> Path:
     with av.open(str(source)) as clip, av.open(str(target), "w") as output:
-        video = output.add_stream("libx264", 30, {"preset": "veryfast"}, width=1920, height=1080)
+        video = output.add_stream("libx264", 30, options={"preset": "veryfast"}, width=1920, height=1080)
         for _, frame in zip(range(count), clip.decode(video=0)):
             output.mux(video.encode(frame))
         output.mux(video.encode())
