@@ -22,6 +22,8 @@ from gridsight.engines.model import Model
 open_batchers: set[Batcher] = set()
 """All of the process's, for its watchdog."""
 
+# Frames that arrive this close together say nothing of overload: a decoder gives out several at a keyframe.
+_BURST_SECONDS = 0.015
 _TINY_JOB = Job(Frame.from_array(np.zeros((16, 16, 3), np.uint8)))
 
 
@@ -58,7 +60,7 @@ class Batcher:
         open_batchers.add(self)
 
     def submit(self, job: Job, slot: Hashable = None) -> Future[Detections]:
-        """Jobs without a slot share one queue. A slot holds one job: a newer one cancels it and takes its turn.
+        """Jobs without a slot share one queue. In a slot, a newer job cancels those that wait, and takes their turn.
 
         Futures complete on the lanes' threads, and not always in order.
         """
@@ -73,7 +75,8 @@ class Batcher:
                 raise BusyError(f"the model {self.model.name} is closed or shutting down")
             if group:
                 queue = self._queues.setdefault(slot, deque())
-                while slot is not None and any(waiting.leads for waiting in queue):
+                replaces = slot is not None and queue and not _came_together(queue[0].job.frame, jobs[0].frame)
+                while replaces and any(waiting.leads for waiting in queue):
                     stale.append(queue.pop())
                 queue.extend(group)
                 self._changed.notify(len(group))
@@ -168,6 +171,10 @@ class Batcher:
         except Exception:
             return False
         return True
+
+
+def _came_together(first: Frame, last: Frame) -> bool:
+    return first.arrival is not None and last.arrival is not None and last.arrival - first.arrival < _BURST_SECONDS
 
 
 def _deliver(batch: list[_Waiting], outcomes: Sequence[Detections | Exception]) -> None:

@@ -1,5 +1,6 @@
 import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,6 +44,16 @@ def test_a_slots_newest_job_wins_and_a_flood_of_uploads_does_not_starve_it(detec
         uploads[-1].result(30)
     assert old.cancelled()
     assert finished.index(new) == 1
+
+
+@pytest.mark.parametrize(
+    ("arrivals_ms", "kept"),
+    [([0, 0], [0, 1]), ([0, 33, 33, 35], [1, 2, 3]), ([0, 0, 33], [2]), ([0, 10, 20, 30, 40], [4])],
+)
+def test_frames_that_arrive_together_do_not_replace_each_other(detector, arrivals_ms, kept):
+    with detector.model.lane(), detector.model.lane():
+        futures = [detector.batcher.submit(Job(replace(JOB.frame, arrival=ms / 1000)), "door") for ms in arrivals_ms]
+    assert [place for place, future in enumerate(futures) if not future.cancelled() and future.result(30)] == kept
 
 
 def test_a_frame_that_breaks_its_batch_fails_alone(detector):
