@@ -17,6 +17,7 @@ import pytest
 
 from gridsight import open_video
 from gridsight.core.errors import InputError
+from gridsight.media.video.decoder import Decoder
 from gridsight.media.video.reader import Reader
 from gridsight.settings.camera import VideoSettings
 from tests.rtsp import free_port
@@ -209,3 +210,13 @@ def test_csi(stand_in_elements):
         frame = next(video)
     assert (frame.width, frame.height) == (322, 242)
     assert np.abs(color_of(frame) - (255, 0, 0)).max() <= 3
+
+
+def test_a_decoder_that_is_slow_to_start_is_no_silence_of_the_cameras(server, clip, monkeypatch):
+    decode, delays = Decoder.decode, [3]
+    monkeypatch.setattr(
+        Decoder, "decode", lambda *arguments: time.sleep(delays.pop() if delays else 0) or decode(*arguments)
+    )
+    with closing(Reader(VideoSettings(source=server.publish(clip).url, decoder="software", timeout=2))) as reader:
+        reader.open()
+        assert len(list(islice(reader.frames(), 10))) == 10

@@ -27,6 +27,8 @@ class Link:
     def __init__(self, settings: VideoSettings, guarded: bool) -> None:
         self.settings, self.guarded = settings, guarded
         self.heard = time.monotonic()
+        self.is_busy = False
+        """Set while a packet is worked on. That is no silence of the camera's, and a decoder may start slowly."""
         self.failure: str | None = None
         """Why it was cut, which says more than the error of the read that this broke."""
         self.incoming: socket.socket | None = None
@@ -100,9 +102,12 @@ class Link:
         return f"the camera sent no video for {self.settings.timeout:g} s"
 
     def _watch(self) -> None:
-        while not self.is_cut.wait(self.heard + self.settings.timeout - time.monotonic()) and not self._released:
-            if time.monotonic() >= self.heard + self.settings.timeout:
+        while not self.is_cut.wait(self._seconds_left()) and not self._released:
+            if self._seconds_left() <= 0:
                 self.cut(self.silence())
+
+    def _seconds_left(self) -> float:
+        return self.settings.timeout - (0 if self.is_busy else time.monotonic() - self.heard)
 
     def _tls(self, address: str) -> ssl.SSLContext:
         verify = self.settings.verify_tls

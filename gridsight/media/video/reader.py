@@ -126,7 +126,7 @@ class Reader:
             if backlog.must_skip(size, keyframe):
                 self.skipped += 1
                 continue
-            broken_since = broken_since or now
+            broken_since, link.is_busy = broken_since or now, True
             try:
                 for picture in decoder.decode(packet):
                     pictured, last_picture, broken_since = True, now, None
@@ -135,8 +135,8 @@ class Reader:
                 pass  # lost data: the picture heals at the next keyframe
             if pictured and broken_since and now - broken_since > _BROKEN_SECONDS:
                 raise InputError("the video can no longer be decoded; the camera may have changed its codec")
-            # Starting a decoder takes a while, which is no silence of the camera's.
             link.heard = done = time.monotonic()
+            link.is_busy = False
             backlog.worked(done - now)
 
     def _decode_file(self, packets: Iterator[Packet[Any]], decoder: Decoder) -> Iterator[Picture]:
