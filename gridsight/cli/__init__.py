@@ -39,6 +39,7 @@ def _start(
 ) -> None:
     """DetectNet_v2 detection for photos and cameras, on NVIDIA Jetson and x86 GPUs."""
     logging.basicConfig(format="gridsight: %(message)s", level=logging.WARNING)
+    logging.getLogger("PyNvVideoCodec").addFilter(lambda record: record.levelno > logging.INFO)  # it sets its own level
     logging.getLogger("gridsight").setLevel(logging.WARNING if quiet else logging.INFO)
 
 
