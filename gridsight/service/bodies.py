@@ -65,7 +65,9 @@ async def _whole(request: Request, chunks: list[bytes], size: int, deadline: _De
     chunks.clear()
     intake: Intake = request.scope["transport"].get_protocol()
     intake.divert(body.getbuffer()[body.tell() :], deadline.extend)
-    await _receive(request)
+    more = True
+    while more:
+        _, more = await _receive(request)
     return body.getvalue()
 
 

@@ -15,7 +15,7 @@ _CROWDED = "as many uploads are under way as the limit on open files allows; sen
 _BEHIND = "more work waits than the models can do in {:g} s; send the request again shortly"
 # Pictures leave the rest to bodies, so that a burst queues up compressed instead of being refused.
 _PART_FOR_WORK = 0.75
-# The pace is judged over this many pieces of work, from the first on, which is slow for reasons of its own.
+# The pace is averaged over this many pieces of work, even at the start, when the first is slow by itself.
 # A queue of fewer is never too long.
 _RECENT = 32
 
