@@ -49,6 +49,7 @@ class Batcher:
         self.fault: str | None = None
         """Set once a lane has failed on a tiny picture too."""
         self._queues: OrderedDict[Hashable, deque[_Waiting]] = OrderedDict()
+        self._last_in_line_was_served = False
         self._changed = threading.Condition(threading.Lock())
         self._next_in_line = threading.Lock()
         self._closed = False
@@ -74,7 +75,7 @@ class Batcher:
             if self._closed:
                 raise BusyError(f"the model {self.model.name} is closed or shutting down")
             if group:
-                queue = self._queues.setdefault(slot, deque())
+                queue = self._queue_of(slot)
                 replaces = slot is not None and queue and not _came_together(queue[0].job.frame, jobs[0].frame)
                 while replaces and any(waiting.leads for waiting in queue):
                     stale.append(queue.pop())
@@ -101,6 +102,15 @@ class Batcher:
         for thread in self._threads:
             thread.join()
         open_batchers.discard(self)
+
+    def _queue_of(self, slot: Hashable) -> deque[_Waiting]:
+        """A source that joins the line goes before one that has just had its turn."""
+        if slot not in self._queues:
+            served = [next(reversed(self._queues))] if self._last_in_line_was_served else []
+            self._queues[slot] = deque()
+            for source in served:
+                self._queues.move_to_end(source)
+        return self._queues[slot]
 
     def _work(self) -> None:
         while self._wait_for_work():
@@ -130,6 +140,7 @@ class Batcher:
             while self._queues and len(batch) < size:
                 slot, queue = self._queues.popitem(last=False)
                 waiting = queue.popleft()
+                self._last_in_line_was_served = bool(queue)
                 if queue:
                     self._queues[slot] = queue
                 if waiting.future.set_running_or_notify_cancel():

@@ -99,3 +99,22 @@ def test_unequal_devices_each_work_at_their_own_pace_and_batch_size(tmp_path, ba
         futures = [detector.batcher.submit(JOB) for _ in range(60)]
         assert [len(future.result(60)) for future in futures] == [1] * 60
     assert done[fast] > 2 * done[slow] > 0
+
+
+def test_a_camera_goes_before_uploads_that_have_just_had_their_turn_but_does_not_starve_them(tmp_path):
+    order, cameras = [], iter(range(4))
+    with Detector(write_one_box_model(tmp_path / "m.onnx", batch=1), backend="cpu") as detector:
+        batcher, detect_on = detector.batcher, detector.model.detect_on
+
+        def detect_while_a_frame_arrives(lane, jobs):
+            order.append("upload" if jobs[0] is JOB else "camera")
+            if (camera := next(cameras, None)) is not None:
+                batcher.submit(Job(JOB.frame), slot=camera)
+            return detect_on(lane, jobs)
+
+        detector.model.detect_on = detect_while_a_frame_arrives
+        with detector.model.lane():
+            with detector.model.lane():
+                uploads = [batcher.submit(JOB) for _ in range(4)]
+            uploads[-1].result(30)
+    assert order[:4] == ["upload", "camera", "upload", "camera"]
