@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import signal
 import sys
 from importlib.metadata import version
 from typing import Sequence
@@ -53,8 +54,12 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
 
 
 def main() -> None:
+    # While they are imported, pydantic can swallow a KeyboardInterrupt, and native modules crash on one.
+    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    app = make_app(sys.argv[1:])
+    signal.signal(signal.SIGINT, usual)
     try:
-        make_app(sys.argv[1:])(prog_name="gridsight")
+        app(prog_name="gridsight")
     except (GridsightError, OSError) as error:
         print(f"gridsight: error: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE if isinstance(error, SettingsError) else EXIT_FAILED)

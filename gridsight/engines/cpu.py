@@ -20,9 +20,6 @@ from gridsight.kernels.preprocess import preprocess
 # One lane resizes or clusters while the other is in the network.
 _LANES = 2
 
-# Newer releases of ONNX Runtime report their use to Microsoft unless this is set before they are imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -17,14 +17,12 @@ from gridsight.core.layout import Tensor
 from gridsight.engines.caffe import is_caffe, read_caffe
 from gridsight.settings.configs import refuse_model_config
 from gridsight.settings.labels import read_labels
-from gridsight.settings.model import ClassRules, ModelSettings, class_id_of
+from gridsight.settings.model import SETTINGS_METADATA_KEY, ClassRules, ModelSettings, class_id_of
 from gridsight.settings.named import download_again
 from gridsight.settings.resolve import resolve
 
 log = logging.getLogger(__name__)
 
-SETTINGS_METADATA_KEY = "gridsight"
-"""ONNX metadata: a JSON object with the model's labels and recommended settings."""
 # A model may say how it is fed and read, but not name files or code to load.
 _EMBEDDABLE = {
     *ClassRules.model_fields,

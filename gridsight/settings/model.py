@@ -25,6 +25,8 @@ Clustering = Literal[
     "group-rectangles",
     "none",
 ]
+SETTINGS_METADATA_KEY = "gridsight"
+"""ONNX metadata: a JSON object with the model's labels and recommended settings."""
 _CONFIG_SUFFIXES = (".txt", ".yml", ".yaml", ".ini", ".cfg", ".conf")
 _LARGEST_NUMBER = 1e18
 

@@ -1,8 +1,9 @@
 import re
+import sys
 
 import pytest
 
-from tests.programs import CHECKOUT
+from tests.programs import CHECKOUT, run
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
@@ -28,3 +29,11 @@ def test_links_reach_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     assert {page.resolve() for page in PAGES[1:]} <= {target for target, _ in links(PAGES[0])}
+
+
+IMPORTS = {line for page in PAGES for line in re.findall(r"^from gridsight.* import .*", page.read_text("utf-8"), re.M)}
+
+
+@pytest.mark.parametrize("line", sorted(IMPORTS))
+def test_each_import_in_the_docs_works_as_a_programs_first(line):
+    run(sys.executable, "-c", line, cwd=CHECKOUT)

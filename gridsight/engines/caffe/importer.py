@@ -10,13 +10,13 @@ from typing import Sequence
 import onnx
 
 from gridsight.core.errors import ModelError, SettingsError
-from gridsight.engines import model_file
 from gridsight.engines.caffe import arithmetic, shaping, spatial  # noqa: F401 (they register their layers)
 from gridsight.engines.caffe.digits import CLUSTERING_LAYER, digits_settings
 from gridsight.engines.caffe.graph import Blob, Graph, NeedsFixedBatch, Weights
 from gridsight.engines.caffe.prototxt import CaffeLayer, Prototxt
 from gridsight.engines.caffe.registry import LAYER_TYPES
 from gridsight.kernels.plugins import require
+from gridsight.settings.model import SETTINGS_METADATA_KEY
 
 _TRAINING_ONLY = {
     *("Accuracy", "Data", "DenseImageData", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "WindowData"),
@@ -76,7 +76,7 @@ def _build(prototxt: Prototxt, layers: Sequence[CaffeLayer], weights: Weights, d
     blobs.update({name: _mask_within_planes(graph, blobs[name]) for name in outputs})
     model = graph.finish(inputs, blobs, outputs)
     if settings:
-        model.metadata_props.add(key=model_file.SETTINGS_METADATA_KEY, value=json.dumps(settings))
+        model.metadata_props.add(key=SETTINGS_METADATA_KEY, value=json.dumps(settings))
     return model
 
 
