@@ -123,7 +123,7 @@ class Model:
 
     def detect_on(self, lane: Lane, jobs: Sequence[Job], lap: Lap | None = None) -> list[Detections]:
         """One batch, on a borrowed lane."""
-        return self._results(lane.detect([self._as_seen(job) for job in jobs], lap), jobs)
+        return self._results(lane.detect([self.as_seen(job) for job in jobs], lap), jobs)
 
     def infer(self, batch: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The network alone, on a preprocessed batch of any size: coverage and boxes."""
@@ -143,7 +143,7 @@ class Model:
             while self._lanes:
                 self._lanes.pop().close()
 
-    def _as_seen(self, job: Job) -> Job:
+    def as_seen(self, job: Job) -> Job:
         """Rows are in the network's pixels, so a reduced copy gives those of its frame."""
         copy = job.frame.reduced
         if copy and not job.crop and self.recipe.input.can_use_copy(job.frame, copy.width, copy.height):

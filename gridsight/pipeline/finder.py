@@ -14,7 +14,7 @@ from gridsight.analytics.tiles import lay_tiles, merge_tiles
 from gridsight.core.detections import Detections
 from gridsight.core.errors import SettingsError
 from gridsight.core.frame import Frame
-from gridsight.core.job import Job
+from gridsight.core.job import Job, Rect
 from gridsight.engines.model import Model
 from gridsight.pipeline.batcher import Batcher
 from gridsight.pipeline.futures import gather, then
@@ -83,14 +83,17 @@ class Finder:
             found = then(found, lambda parents: self._in_crops(frame, threshold, slot, parents, redacted))
         return then(found, lambda each: _redacted(each, redacted, shown)) if redacted else found
 
+    def tiles_of(self, frame: Frame) -> Sequence[Rect]:
+        layout, settings = self.batcher.model.recipe.layout, self._settings
+        size, network = (frame.width, frame.height), (layout.width, layout.height)
+        return lay_tiles(size, network, settings.tiles_per_side, settings.tile_overlap)
+
     def close(self) -> None:
         """Finishes the accepted work."""
         self._resources.close()
 
     def _in_tiles(self, frame: Frame, threshold: float | None, slot: Hashable) -> Future[Detections]:
-        layout, settings = self.batcher.model.recipe.layout, self._settings
-        size, network = (frame.width, frame.height), (layout.width, layout.height)
-        tiles = lay_tiles(size, network, settings.tiles_per_side, settings.tile_overlap)
+        tiles = self.tiles_of(frame)
         parts = self.batcher.submit_all([Job(frame, threshold, tile) for tile in tiles], slot)
         return then(gather(parts), lambda found: merge_tiles(found, tiles))
 

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from gridsight.analytics.evaluation import count_true
-from gridsight.analytics.tiles import lay_tiles, merge_tiles
+from gridsight.analytics.tiles import merge_tiles
 from gridsight.analytics.tuning import CANDIDATES, Choice, choose
 from gridsight.core.detections import Detections
 from gridsight.core.errors import InputError, SettingsError
@@ -99,23 +99,21 @@ def _check_enough(count: int) -> None:
 
 def _try_candidates(detector: Detector, exam: Exam) -> list[list[Answer]]:
     """For each photo, an answer for each candidate and, last, for the settings in force."""
-    model, settings = detector.model, detector.model.settings
-    network = model.recipe.input.width, model.recipe.input.height
+    model = detector.model
     recipes = [_changed(model.recipe, changes, exam.scored) for changes in (*CANDIDATES, {})]
     # No candidate changes the filters that come after clustering.
     make_results = ResultMaker(model.recipe)
 
-    def find(jobs: list[Job], seen: list[Job]) -> list[list[Detections]]:
-        grids = model.infer(preprocess(seen, model.recipe.input))
+    def find(jobs: list[Job]) -> list[list[Detections]]:
+        grids = model.infer(preprocess([model.as_seen(job) for job in jobs], model.recipe.input))
         return [make_results(cluster(*grids, each.grid, each.methods, [None] * len(jobs)), jobs) for each in recipes]
 
     def run(path: Path) -> list[Detections]:
         frame = detector.decode(Photo.read(path))
-        if not settings.tiles:
-            return [whole for (whole,) in find([Job(frame)], seen=[Job(frame.reduced or frame)])]
-        tiles = lay_tiles((frame.width, frame.height), network, settings.tiles_per_side, settings.tile_overlap)
-        jobs = [Job(frame, crop=tile) for tile in tiles]
-        return [merge_tiles(parts, tiles) for parts in find(jobs, seen=jobs)]
+        if not model.settings.tiles:
+            return [whole for (whole,) in find([Job(frame)])]
+        tiles = detector.finder.tiles_of(frame)
+        return [merge_tiles(parts, tiles) for parts in find([Job(frame, crop=tile) for tile in tiles])]
 
     with ThreadPoolExecutor(model.lane_count, thread_name_prefix="tuner") as pool:
         futures = [pool.submit(run, photo.path) for photo in exam.photos]
