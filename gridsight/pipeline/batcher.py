@@ -106,10 +106,10 @@ class Batcher:
     def _queue_of(self, slot: Hashable) -> deque[_Waiting]:
         """A source that joins the line goes before one that has just had its turn."""
         if slot not in self._queues:
-            served = [next(reversed(self._queues))] if self._last_in_line_was_served else []
+            last = next(reversed(self._queues), None)
             self._queues[slot] = deque()
-            for source in served:
-                self._queues.move_to_end(source)
+            if self._last_in_line_was_served:
+                self._queues.move_to_end(last)
         return self._queues[slot]
 
     def _work(self) -> None:
