@@ -24,6 +24,7 @@ from tests.rtsp import free_port
 from tests.server import wait_until
 from tests.video.clips import COLOR, color_of, number_of, write_clip
 from tests.video.mocks import StrictCamera, mjpeg, mock, reply, rtsp_without_video
+from tests.video.test_camera import slow_down
 
 SYMBOLS = "p@ss:w/rd#?%&+ ü\"'\\"
 
@@ -213,10 +214,8 @@ def test_csi(stand_in_elements):
 
 
 def test_a_decoder_that_is_slow_to_start_is_no_silence_of_the_cameras(server, clip, monkeypatch):
-    decode, delays = Decoder.decode, [3]
-    monkeypatch.setattr(
-        Decoder, "decode", lambda *arguments: time.sleep(delays.pop() if delays else 0) or decode(*arguments)
-    )
+    delays = iter([3])
+    slow_down(monkeypatch, Decoder, "decode", lambda: next(delays, 0))
     with closing(Reader(VideoSettings(source=server.publish(clip).url, decoder="software", timeout=2))) as reader:
         reader.open()
         assert len(list(islice(reader.frames(), 10))) == 10
