@@ -34,7 +34,7 @@ class DevicePixels(Protocol):
 
     @property
     def gpu(self) -> int:
-        """Index of the GPU that holds them."""
+        """Index of the GPU that holds them, or -1 for a software decoder's, which only `download` gives."""
 
     @property
     def planes(self) -> tuple[DevicePlane, ...]: ...
@@ -133,9 +133,15 @@ class Frame:
         return [full, (*half, 2)] if self.format == "nv12" else [full, half, half]
 
     @property
+    def gpu_pixels(self) -> DevicePixels | None:
+        """Its pixels, if a GPU holds them."""
+        pixels = self.pixels
+        return None if isinstance(pixels, (tuple, JpegPixels)) or pixels.gpu < 0 else pixels
+
+    @property
     def host_bytes(self) -> int:
         """About what its pixels take, or will once decoded. 0 on the GPU, where a pool bounds them."""
-        return 0 if getattr(self.pixels, "gpu", -1) >= 0 else 3 * self.stored_width * self.stored_height
+        return 0 if self.gpu_pixels else 3 * self.stored_width * self.stored_height
 
     def host_planes(self) -> HostPlanes:
         return self.pixels if isinstance(self.pixels, tuple) else self.pixels.download()

@@ -32,9 +32,10 @@ class Uploader:
         unique = dict.fromkeys(frames)
         planes = self._decode(unique)
         for frame in unique:
-            if not isinstance(frame.pixels, (tuple, JpegPixels)) and frame.pixels.gpu == self._stream.gpu.index:
-                self._stream.follow(frame.pixels.written)
-                planes[frame] = frame.pixels.planes
+            pixels = frame.gpu_pixels
+            if pixels and pixels.gpu == self._stream.gpu.index:
+                self._stream.follow(pixels.written)
+                planes[frame] = pixels.planes
         return {**planes, **self._copy([frame for frame in unique if frame not in planes])}
 
     def trim(self) -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from gridsight.core.frame import Frame, JpegPixels, Pixels
+from gridsight.core.frame import Frame, Pixels
 from gridsight.gpu.device import driver, open_gpu
 
 
 def brightness_rows(frame: Frame, about: int) -> Pixels:
     """Evenly spaced rows of the stored picture. Only these leave the GPU."""
     step = max(1, frame.stored_height // about)
-    pixels = frame.pixels
-    if isinstance(pixels, (tuple, JpegPixels)) or pixels.gpu < 0 or not frame.is_yuv:
+    pixels = frame.gpu_pixels
+    if pixels is None or not frame.is_yuv:
         rows = frame.host_planes()[0][::step]
         return rows if rows.ndim == 2 else np.asarray(cv2.cvtColor(rows, cv2.COLOR_BGR2GRAY))
     rows = np.empty((len(range(0, frame.stored_height, step)), frame.stored_width), np.uint8)

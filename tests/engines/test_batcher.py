@@ -99,6 +99,8 @@ def test_a_spare_lane_waits_for_a_full_batch(large):
 
 def test_a_frame_that_breaks_its_batch_fails_alone(detector):
     class LostPixels:
+        gpu = -1
+
         def download(self):
             raise InputError("lost")
 
