@@ -16,6 +16,7 @@ from benchmarks.bench import Bench, Rows
 from benchmarks.cameras import as_a_camera
 from gridsight import Frame
 from gridsight.core.frame import HostPlanes
+from gridsight.engines.cpu import usable_cores
 from gridsight.media.video import jetson
 from gridsight.media.video.feed import Feed
 from gridsight.media.video.gstreamer import host_planes
@@ -24,8 +25,8 @@ from tests.rtsp import RtspServer, wait_until
 from tests.stubs import JETSON_ELEMENTS
 
 _CAMERAS = 8
-# To 10 frames a second, which two cores can decode. Frames that were skipped would be charged to the others.
-_SLOWED = 3
+# Few cores cannot decode 30 frames a second, and frames that were skipped would be charged to the others.
+_SLOWED = 1 if usable_cores() > _CAMERAS else 3
 
 
 def xavier(bench: Bench) -> Rows:
