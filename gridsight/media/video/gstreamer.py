@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, Iterator
 
 import numpy as np
@@ -12,23 +14,37 @@ from gridsight.core.errors import DeviceError
 from gridsight.core.frame import HostPlanes
 
 HOST_CAPS = "video/x-raw,format=NV12"
+# PyGObject makes a class at its first use. Two threads at once make two, and calls fail from then on.
+_CLASSES = {
+    "Gst": (
+        *("Bin", "Buffer", "BufferFlags", "Bus", "Caps", "Element", "Event", "FlowReturn", "MapFlags", "MapInfo"),
+        *("Message", "MessageType", "Pad", "ParseContext", "ParseFlags", "Pipeline", "Preset", "Sample", "State"),
+        *("StateChangeReturn", "Structure", "URIHandler"),
+    ),
+    "GstBase": ("BaseSink", "BaseSrc"),
+    "GstVideo": ("VideoEncoder", "VideoInfo", "VideoMeta"),
+}
+_starting = threading.Lock()
 
 
 @lru_cache(maxsize=None)
 def gst() -> Any:
-    """`Gst`, initialised."""
-    try:
-        import gi
+    """`Gst`, initialised and safe to use from several threads."""
+    with _starting:
+        try:
+            import gi
 
-        gi.require_version("Gst", "1.0")
-        gi.require_version("GstVideo", "1.0")
-        from gi.repository import Gst
-    except (ImportError, ValueError) as error:
-        raise DeviceError(
-            f"GStreamer cannot be imported ({error}); install python3-gi and gir1.2-gst-plugins-base-1.0, "
-            "and make the virtual environment with --system-site-packages"
-        ) from None
-    Gst.init([])
+            gi.require_versions(dict.fromkeys(_CLASSES, "1.0"))
+            from gi.repository import Gst
+        except (ImportError, ValueError) as error:
+            raise DeviceError(
+                f"GStreamer cannot be imported ({error}); install python3-gi and gir1.2-gst-plugins-base-1.0, "
+                "and make the virtual environment with --system-site-packages"
+            ) from None
+        Gst.init([])
+        for namespace, names in _CLASSES.items():
+            for name in names:
+                getattr(import_module(f"gi.repository.{namespace}"), name)
     return Gst
 
 
