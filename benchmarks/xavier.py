@@ -17,6 +17,7 @@ from benchmarks.cameras import as_a_camera
 from gridsight import Frame
 from gridsight.core.frame import HostPlanes
 from gridsight.engines.cpu import usable_cores
+from gridsight.gpu.device import open_gpu
 from gridsight.media.video import jetson
 from gridsight.media.video.feed import Feed
 from gridsight.media.video.gstreamer import host_planes
@@ -24,7 +25,7 @@ from gridsight.settings.camera import VideoSettings
 from tests.rtsp import RtspServer, wait_until
 from tests.stubs import JETSON_ELEMENTS
 
-_CAMERAS = 8
+_CAMERAS, _WARM_UP_SECONDS = 8, 1
 # Few cores cannot decode 30 frames a second, and frames that were skipped would be charged to the others.
 _SLOWED = 1 if usable_cores() > _CAMERAS else 3
 
@@ -49,6 +50,9 @@ def xavier(bench: Bench) -> Rows:
         others = {thread.native_id for thread in threading.enumerate()}
         stack.enter_context(patch.multiple(jetson, **JETSON_ELEMENTS, host_planes=timed_copy))
         detector = stack.enter_context(bench.detector()) if bench.backend == "tensorrt" else None
+        if detector:
+            open_gpu(detector.gpu).sleep_in_waits()  # as the service does
+        lanes = {thread.native_id for thread in threading.enumerate()} - others
 
         def deliver(camera: int, frame: Frame) -> None:
             arrived.append(camera)
@@ -63,16 +67,18 @@ def xavier(bench: Bench) -> Rows:
         wait_until(lambda: len(set(arrived)) == _CAMERAS, 60, lambda: [feed.error for feed in feeds])
         ours = {thread.native_id for thread in threading.enumerate()} - others
 
-        def used() -> float:
-            return sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ours)
+        def used(ids: set[int | None]) -> float:
+            return sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ids)
 
-        frames, seconds = len(arrived), used()
+        time.sleep(_WARM_UP_SECONDS)
+        frames, seconds, detecting = len(arrived), used(ours), used(lanes)
         copies.clear()
         time.sleep(bench.seconds)
-        frames, seconds = len(arrived) - frames, used() - seconds
+        frames, seconds, detecting = len(arrived) - frames, used(ours) - seconds, used(lanes) - detecting
         figures = {
             "per_second": frames / bench.seconds,
             "cpu_ms_a_frame": 1000 * seconds / frames,
             "of_which_copying_ms": 1000 * sum(copies) / frames,
+            "of_which_detecting_ms": 1000 * detecting / frames,
         }
-        return {"GStreamer's path, 8 cameras": {**figures, "decoder": feeds[0].decoder, "detects": bool(detector)}}
+        return {"GStreamer's path, 8 cameras": {**figures, "decoder": feeds[0].decoder}}
