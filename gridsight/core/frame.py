@@ -151,15 +151,21 @@ class Frame:
         planes = self.host_planes()
         picture: Any = planes[0]
         if self.is_yuv:
-            chroma = planes[1] if self.format == "nv12" else cv2.merge(planes[1:])
-            chroma = cv2.resize(chroma, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
-            yuv = cv2.merge([picture, chroma[: self.stored_height, : self.stored_width]])
+            chroma = cv2.split(planes[1]) if self.format == "nv12" else planes[1:]
+            yuv = cv2.merge(
+                [picture, *(_doubled(plane)[: self.stored_height, : self.stored_width] for plane in chroma)]
+            )
             picture = cv2.transform(yuv, yuv_to_rgb(self.matrix, self.full_range)[::-1])
         elif self.format != "bgr":
             picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR if self.format == "gray" else cv2.COLOR_RGB2BGR)
         if self.rotation:
             picture = cv2.rotate(picture, _CLOCKWISE[self.rotation])
         return np.asarray(picture)
+
+
+def _doubled(plane: Any) -> Pixels:
+    """Each pixel as four. OpenCV merges single channels several times faster than it resizes, or merges others."""
+    return np.repeat(cv2.merge([plane, plane]), 2, axis=0).reshape(2 * len(plane), -1)
 
 
 def check_size(width: int, height: int) -> None:
