@@ -6,6 +6,7 @@ import logging
 import re
 from typing import Any, Iterator
 
+import av  # noqa: F401 (first: two threads that import a package and its part at once can deadlock)
 from av.bitstream import BitStreamFilterContext
 from av.packet import Packet
 from av.video.stream import VideoStream

@@ -1,6 +1,7 @@
-"""PyGObject's classes, which cameras that start together must not make side by side."""
+"""What is set up at its first use, which cameras that start together must not do side by side."""
 
 import multiprocessing
+import sys
 from contextlib import closing
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ from gridsight.media.h264.jetson import JetsonEncoder
 from gridsight.media.video import jetson
 from gridsight.media.video.gstreamer import Pipeline, gst
 from tests.outputs.test_files import STAND_IN
+from tests.programs import run
 from tests.stubs import JETSON_ELEMENTS
 
 
@@ -42,3 +44,26 @@ def classes_made_after_the_start(clip):
 def test_the_start_makes_every_class_that_pipelines_use(stand_in_elements, clip):
     with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
         assert fresh_process.apply(classes_made_after_the_start, (clip,)) == []
+
+
+OPEN_TOGETHER = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+from gridsight import open_video
+
+def first_frame(source):
+    together.wait()
+    return next(open_video(source, decoder="software"))
+
+together = threading.Barrier(6)
+with ThreadPoolExecutor(6) as threads:
+    for opened in [threads.submit(first_frame, source) for source in [sys.argv[1]] * 4 + ["csi://0"] * 2]:
+        print(opened.exception() or "opened")
+"""
+
+
+def test_a_programs_first_files_and_csi_cameras_open_together(clip):
+    for _ in range(3):
+        outcomes = run(sys.executable, "-c", OPEN_TOGETHER, clip).splitlines()
+        assert outcomes[:4] == ["opened"] * 4
+        assert all(outcome == "opened" or "GStreamer" in outcome for outcome in outcomes[4:]), outcomes
