@@ -47,12 +47,12 @@ def xavier(bench: Bench) -> Rows:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         rtsp = stack.enter_context(RtspServer(folder))
         settings = VideoSettings(source=rtsp.publish(as_a_camera(bench, folder, _SLOWED)).url, decoder="jetson")
-        others = {thread.native_id for thread in threading.enumerate()}
+        others = _thread_ids()
         stack.enter_context(patch.multiple(jetson, **JETSON_ELEMENTS, host_planes=timed_copy))
         detector = stack.enter_context(bench.detector()) if bench.backend == "tensorrt" else None
         if detector:
             open_gpu(detector.gpu).sleep_in_waits()  # as the service does
-        lanes = {thread.native_id for thread in threading.enumerate()} - others
+        lanes = _thread_ids() - others
 
         def deliver(camera: int, frame: Frame) -> None:
             arrived.append(camera)
@@ -65,16 +65,13 @@ def xavier(bench: Bench) -> Rows:
             stack.callback(feed.stop)
             feed.start()
         wait_until(lambda: len(set(arrived)) == _CAMERAS, 60, lambda: [feed.error for feed in feeds])
-        ours = {thread.native_id for thread in threading.enumerate()} - others
-
-        def used(ids: set[int | None]) -> float:
-            return sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ids)
+        ours = _thread_ids() - others
 
         time.sleep(_WARM_UP_SECONDS)
-        frames, seconds, detecting = len(arrived), used(ours), used(lanes)
+        frames, seconds, detecting = len(arrived), _used(ours), _used(lanes)
         copies.clear()
         time.sleep(bench.seconds)
-        frames, seconds, detecting = len(arrived) - frames, used(ours) - seconds, used(lanes) - detecting
+        frames, seconds, detecting = len(arrived) - frames, _used(ours) - seconds, _used(lanes) - detecting
         figures = {
             "per_second": frames / bench.seconds,
             "cpu_ms_a_frame": 1000 * seconds / frames,
@@ -82,3 +79,12 @@ def xavier(bench: Bench) -> Rows:
             "of_which_detecting_ms": 1000 * detecting / frames,
         }
         return {"GStreamer's path, 8 cameras": {**figures, "decoder": feeds[0].decoder}}
+
+
+def _thread_ids() -> set[int | None]:
+    return {thread.native_id for thread in threading.enumerate()}
+
+
+def _used(ids: set[int | None]) -> float:
+    """These threads' seconds of processor time."""
+    return sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ids)

@@ -12,6 +12,7 @@ JETSON_ELEMENTS = {
     "CONVERTER": "videoconvert",
     "SENSOR": "videotestsrc is-live=true pattern=red name=sensor{sensor} ! video/x-raw",
 }
+JETSON_ENCODER = "videoconvert ! x264enc name=encoder tune=zerolatency speed-preset=ultrafast key-int-max=600"
 
 
 def slow_down(monkeypatch, owner, name, seconds):

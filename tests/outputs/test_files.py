@@ -20,10 +20,10 @@ from gridsight.media.h264.record import Recorder
 from gridsight.media.h264.writer import VideoWriter
 from gridsight.settings.outputs import OutputSettings, RecordSettings
 from tests.outputs.pictures import box_colored, decoded, found, noise, plain, play
+from tests.stubs import JETSON_ENCODER
 
 SIZE = (320, 240)
 SOFTWARE = OutputSettings(encoder="software")
-STAND_IN = "videoconvert ! x264enc name=encoder tune=zerolatency speed-preset=ultrafast key-int-max=600"
 
 
 @pytest.fixture(params=["this machine's", "gstreamer"])
@@ -31,10 +31,10 @@ def encoder(request):
     if request.param != "gstreamer":
         return Encoder(OutputSettings())
     try:
-        JetsonEncoder(*SIZE, 500_000, STAND_IN).close()
+        JetsonEncoder(*SIZE, 500_000, JETSON_ENCODER).close()
     except DeviceError as error:
         pytest.skip(f"needs GStreamer with x264enc: {error}")
-    return Encoder(OutputSettings(), partial(JetsonEncoder, elements=STAND_IN))
+    return Encoder(OutputSettings(), partial(JetsonEncoder, elements=JETSON_ENCODER))
 
 
 # A width of 322 makes GStreamer pad its rows.
@@ -59,7 +59,7 @@ def test_key_pictures_come_every_two_seconds_and_on_request(encoder, request):
     assert request.node.callspec.id != "gstreamer" or "hardware" in encoder.description
 
 
-@pytest.mark.parametrize("elements", ["no-such-encoder", "identity error-after=1 ! " + STAND_IN])
+@pytest.mark.parametrize("elements", ["no-such-encoder", "identity error-after=1 ! " + JETSON_ENCODER])
 def test_software_takes_over_from_missing_or_failing_hardware_and_says_why(elements):
     encoder = Encoder(OutputSettings(), partial(JetsonEncoder, elements=elements))
     assert encoder.encode(noise(0), 0)[0].key

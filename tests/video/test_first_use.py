@@ -13,9 +13,8 @@ from gridsight.core.errors import DeviceError
 from gridsight.media.h264.jetson import JetsonEncoder
 from gridsight.media.video import jetson
 from gridsight.media.video.gstreamer import Pipeline, gst
-from tests.outputs.test_files import STAND_IN
 from tests.programs import run
-from tests.stubs import JETSON_ELEMENTS
+from tests.stubs import JETSON_ELEMENTS, JETSON_ENCODER
 
 
 def classes_made():
@@ -32,7 +31,7 @@ def classes_made_after_the_start(clip):
         assert len(list(open_video(clip, decoder="jetson"))) == 120
         with open_video("csi://0?size=320x240") as video:
             next(video)
-    with closing(JetsonEncoder(320, 240, 500_000, STAND_IN)) as encoder:
+    with closing(JetsonEncoder(320, 240, 500_000, JETSON_ENCODER)) as encoder:
         for ticks in range(2):
             encoder.encode(np.zeros((360, 320), np.uint8), ticks, key=True)
     for description in ("no-such-element", "filesrc"):
